@@ -1,0 +1,1 @@
+"""Workloads, their back ends, and the model catalogue."""

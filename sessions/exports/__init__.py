@@ -1,0 +1,1 @@
+"""Sessions as JSON, CSV and reports."""

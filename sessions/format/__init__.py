@@ -1,0 +1,1 @@
+"""The files of a session, and how they are written. Standard library only."""

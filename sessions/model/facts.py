@@ -1,0 +1,110 @@
+"""All that a run's events say about it, apart from its samples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from mltop.sessions.format.events import ACTIVE_STATES, Event, is_alert
+
+Row = Mapping[str, Any]
+
+_REPLACED: dict[str, tuple[type, ...]] = {
+    "id": (str,),
+    "name": (str,),
+    "workload": (str,),
+    "created": (int, float),
+    "table": (dict,),
+}
+_MERGED = ("config", "environment", "roles", "units", "limits")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    id: str = ""
+    name: str = ""
+    workload: str = ""
+    created: float | None = None
+    """Wall time of session time 0."""
+    attempt: int = 0
+
+    state: str | None = None
+    """None for a source that does not say, such as another tool's log."""
+    cause: str | None = None
+    """Why it failed: exception, input, oom, signal or exit."""
+    detail: str = ""
+    exit_code: int | None = None
+    state_time: float | None = None
+    phase: str = ""
+    phase_detail: str = ""
+
+    config: Mapping[str, Any] = field(default_factory=dict)
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    roles: Mapping[str, str | None] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """By series, the value that it must stay under, such as the memory that the run may use."""
+    table: Mapping[str, Any] = field(default_factory=dict)
+    """How to show and compare `results`; see `TableSpec`."""
+    results: tuple[Row, ...] = ()
+    alert_count: int = 0
+    dropped: int = 0
+    """Samples that a writer had to give up, as on a full disk."""
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE_STATES
+
+    def after(self, event: Event) -> Self:
+        """Raises KeyError, TypeError or ValueError if the event is malformed."""
+        match event["kind"]:
+            case "header":
+                return self._after_header(event)
+            case "meta":
+                return self._after_meta(event)
+            case "state":
+                return self._after_state(event)
+            case "phase":
+                return replace(self, phase=str(event["name"]), phase_detail=str(event.get("text", "")))
+            case "result":
+                return self._after_result(event)
+            case "dropped":
+                return replace(self, dropped=self.dropped + int(event["count"]))
+        return replace(self, alert_count=self.alert_count + 1) if is_alert(event) else self
+
+    def _after_header(self, event: Event) -> Self:
+        created = self.created if self.created is not None else float(event["wall"]) - float(event["time"])
+        attempt = max(self.attempt, int(event["attempt"]))
+        return replace(self, id=self.id or str(event["id"]), created=created, attempt=attempt)
+
+    def _after_meta(self, event: Event) -> Self:
+        changes = {key: event[key] for key, types in _REPLACED.items() if isinstance(event.get(key), types)}
+        changes |= {key: {**getattr(self, key), **event[key]} for key in _MERGED if key in event}
+        facts = replace(self, **changes)
+        if not (
+            all(isinstance(unit, str) for unit in event.get("units", {}).values())
+            and all(isinstance(name, str | None) for name in event.get("roles", {}).values())
+            and all(isinstance(limit, int | float) for limit in event.get("limits", {}).values())
+        ):
+            raise TypeError("a unit, role or limit has the wrong type")
+        return facts
+
+    def _after_state(self, event: Event) -> Self:
+        state, cause, code = str(event["state"]), event.get("cause"), event.get("exit_code")
+        over = state not in ACTIVE_STATES
+        return replace(
+            self,
+            state=state,
+            cause=None if cause is None else str(cause),
+            detail=str(event.get("text", "")),
+            exit_code=None if code is None else int(code),
+            state_time=event.get("time"),
+            phase="" if over else self.phase,
+            phase_detail="" if over else self.phase_detail,
+        )
+
+    def _after_result(self, event: Event) -> Self:
+        """A row replaces an earlier one with the same `key`, as when a resume measures it again."""
+        row = dict(event["row"])
+        keys = [earlier.get("key") for earlier in self.results]
+        place = keys.index(row["key"]) if row.get("key") is not None and row["key"] in keys else len(keys)
+        return replace(self, results=(*self.results[:place], row, *self.results[place + 1 :]))

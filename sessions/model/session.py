@@ -1,0 +1,108 @@
+"""Folds events, from any source, into snapshots."""
+
+from bisect import insort
+from collections.abc import Iterable
+from itertools import groupby
+
+from mltop.sessions.errors import InputError
+from mltop.sessions.format.events import MAX_SERIES, Event
+from mltop.sessions.model.batches import Columns, columns_of, gather
+from mltop.sessions.model.facts import Facts
+from mltop.sessions.model.roles import assign_roles
+from mltop.sessions.model.series import Marks, SeriesBuffer
+from mltop.sessions.model.snapshot import Snapshot
+
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+class Session:
+    def __init__(self) -> None:
+        self.facts = Facts()
+        self.events: list[Event] = []
+        self.series: dict[str, SeriesBuffer] = {}
+        # A week's run has too many of these two kinds to keep as objects.
+        self.progress_reports = SeriesBuffer("progress")
+        self.output_offsets = SeriesBuffer("output")
+        self.damaged = 0
+        self._roles: tuple[object, dict[str, str | None]] = (None, {})
+
+    def apply(self, events: list[Event]) -> None:
+        samples = [event for event in events if "kind" not in event]
+        for marks, group in groupby(samples, _marks):
+            self._add_samples(list(group), marks if isinstance(marks, dict) else {})
+        if len(samples) < len(events):
+            self._add_others([event for event in events if "kind" in event])
+
+    def snapshot(self) -> Snapshot:
+        units = self.facts.units
+        offsets = self.output_offsets.freeze()
+        return Snapshot(
+            **{**vars(self.facts), "roles": self._assigned_roles()},
+            series={name: buffer.freeze(units.get(name, "")) for name, buffer in self.series.items()},
+            events=tuple(self.events),
+            progress_reports=self.progress_reports.freeze(),
+            output_offsets=offsets,
+            output_size=int(offsets.last or 0),
+            damaged=self.damaged,
+        )
+
+    def _assigned_roles(self) -> dict[str, str | None]:
+        basis = (len(self.series), self.facts.roles)
+        if basis != self._roles[0]:
+            self._roles = (basis, assign_roles(self.series, self.facts.roles))
+        return self._roles[1]
+
+    def _add_samples(self, events: list[Event], marks: Marks) -> None:
+        try:
+            found = list(columns_of(events[0])) if len(events) == 1 else gather(events)
+        except MALFORMED:
+            if len(events) == 1:
+                self.damaged += 1
+                return
+            # Halving finds a bad line, or one with arrays, and keeps the rest on the quick path.
+            middle = len(events) // 2
+            self._add_samples(events[:middle], marks)
+            self._add_samples(events[middle:], marks)
+        else:
+            self._extend(found, marks)
+
+    def _extend(self, found: Iterable[Columns], marks: Marks) -> None:
+        for name, step, time, value in found:
+            if name not in self.series and len(value):
+                if len(self.series) >= MAX_SERIES:
+                    raise InputError(f"The run has more than {MAX_SERIES:,} series, which is the limit.")
+                self.series[name] = SeriesBuffer(name)
+            if len(value):
+                self.series[name].extend(step, time, value, marks)
+
+    def _add_others(self, events: list[Event]) -> None:
+        progress, output = [], []
+        for event in events:
+            try:
+                time, step = _number(event.get("time")), _number(event.get("step"))
+                if event["kind"] == "progress":
+                    marks = {"unit": event.get("unit", "steps"), "label": event.get("label", "")}
+                    total, done = _number(event.get("total")), _number(event.get("done"))
+                    progress.append({"time": time, "step": done, "values": {"": total}, "marks": marks})
+                elif event["kind"] == "output":
+                    output.append({"time": time, "step": step, "values": {"": int(event["offset"])}})
+                elif isinstance(event["kind"], str):
+                    self.facts = self.facts.after(event)
+                    insort(self.events, event, key=lambda known: known.get("time") or 0)
+                else:
+                    self.damaged += 1
+            except MALFORMED:
+                self.damaged += 1
+        for buffer, points in ((self.progress_reports, progress), (self.output_offsets, output)):
+            for found, group in groupby(points, _marks):
+                buffer.extend(*gather(list(group))[0][1:], found if isinstance(found, dict) else {})
+
+
+def _marks(event: Event) -> object:
+    return event.get("marks")
+
+
+def _number(value: object) -> float | None:
+    if value is not None and not isinstance(value, int | float):
+        raise TypeError(f"{value!r} is not a number")
+    return value

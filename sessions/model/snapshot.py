@@ -1,0 +1,111 @@
+"""A run at one moment: what every view, export and comparison reads."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.model.facts import Facts
+from mltop.sessions.model.progress import Progress, measure_progress
+from mltop.sessions.model.series import Series
+from mltop.sessions.model.table import TableSpec
+
+_OTHER_WRITERS = ("system/", "rank")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Snapshot(Facts):
+    """Frozen, so one thread can read it while another reads on in the file."""
+
+    series: Mapping[str, Series] = field(default_factory=dict)
+    events: tuple[Event, ...] = ()
+    """All but samples, progress and output offsets, in order of time."""
+    progress_reports: Series = field(default_factory=lambda: Series("progress"))
+    output_offsets: Series = field(default_factory=lambda: Series("output"))
+    output_size: int = 0
+    """How many bytes of output `Source.read_output` may be asked for."""
+
+    path: Path | None = None
+    """The session's folder, or the file that is read."""
+    loaded: float = 1.0
+    """The share of the source that has been read."""
+    damaged: int = 0
+    """Lines that were skipped."""
+    updated: float | None = None
+    """Wall time of the newest data."""
+    problem: str = ""
+    """Why the source cannot be read just now. What was read before stays."""
+
+    def role(self, role: str) -> Series | None:
+        return self.series.get(self.roles.get(role) or "")
+
+    @cached_property
+    def alerts(self) -> tuple[Event, ...]:
+        return tuple(event for event in self.events if is_alert(event))
+
+    @cached_property
+    def table_spec(self) -> TableSpec:
+        return TableSpec.from_json(self.table, self.results)
+
+    @cached_property
+    def end_time(self) -> float | None:
+        """Session time of the last thing known. None for a source without times."""
+        timed = [one for one in (*self.series.values(), self.progress_reports) if one.has_times and len(one)]
+        if self.series and not any(one.has_times for one in self.series.values()):
+            return None
+        times = [float(one.time[-1]) for one in timed]
+        times += [event["time"] for event in self.events[-1:] if event.get("time") is not None]
+        return max(times, default=None)
+
+    @cached_property
+    def steps(self) -> Series | None:
+        """The series that best tells which step the run is at."""
+        stepped = [one for one in self.series.values() if one.has_steps and len(one)]
+        own = [one for one in stepped if not one.name.startswith(_OTHER_WRITERS)] or stepped
+        loss = self.role("train_loss")
+        return loss if loss in own else max(own, key=len, default=None)
+
+    @cached_property
+    def progress(self) -> Progress | None:
+        running = self.state in ("running", None)
+        progress = measure_progress(self.progress_reports, self.steps, self.state_time if running else None)
+        return progress if running or progress is None else replace(progress, eta_s=None)
+
+    def at_time(self, time: float) -> "Snapshot":
+        """Only what was known at that moment."""
+        if self.end_time is None or time >= self.end_time:
+            return self
+        offsets = self.output_offsets.until_time(time)
+        return replace(
+            self._rewound(lambda series: series.until_time(time), "time", time),
+            progress_reports=self.progress_reports.until_time(time),
+            output_offsets=offsets,
+            output_size=int(offsets.last or 0),
+        )
+
+    def at_step(self, step: float) -> "Snapshot":
+        """The same for a source without times. Its output offsets may carry steps instead."""
+        offsets = self.output_offsets.until_step(step)
+        size = int(offsets.last or 0) if self.output_offsets.has_steps and len(self.output_offsets) else None
+        # Counts of progress come from later on; the steps themselves tell how far the run was.
+        reports = self.progress_reports
+        return replace(
+            self._rewound(lambda series: series.until_step(step), "step", step),
+            progress_reports=replace(reports, step=reports.step * math.nan),
+            output_offsets=offsets,
+            output_size=self.output_size if size is None else size,
+        )
+
+    def _rewound(self, cut: Callable[[Series], Series], axis: str, limit: float) -> "Snapshot":
+        events = tuple(event for event in self.events if (event.get(axis) or 0) <= limit)
+        facts = Facts()
+        for event in events:
+            facts = facts.after(event)
+        # These say what the run is, not what had happened in it.
+        identity = {
+            key: getattr(self, key) for key in ("id", "name", "workload", "created", "roles", "table")
+        }
+        series = {name: part for name, whole in self.series.items() if len(part := cut(whole))}
+        return replace(self, **{**vars(facts), **identity}, series=series, events=events)

@@ -1,0 +1,31 @@
+"""Where mltop keeps its files."""
+
+import os
+from pathlib import Path
+
+
+def sessions_dir() -> Path:
+    return _from_environment("MLTOP_DIR") or _xdg("XDG_DATA_HOME", ".local/share") / "sessions"
+
+
+def cache_dir() -> Path:
+    """Big files that can be made again: model variants, tokenised corpora, series caches."""
+    return _from_environment("MLTOP_CACHE") or _xdg("XDG_CACHE_HOME", ".cache")
+
+
+def state_dir() -> Path:
+    """Small things that a viewer remembers, such as the last look at each run."""
+    return _xdg("XDG_STATE_HOME", ".local/state")
+
+
+def settings_file() -> Path:
+    return _xdg("XDG_CONFIG_HOME", ".config") / "config.toml"
+
+
+def _from_environment(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    return Path(value).expanduser().absolute() if value else None
+
+
+def _xdg(variable: str, default: str) -> Path:
+    return (_from_environment(variable) or Path.home() / default) / "mltop"

@@ -1,0 +1,1 @@
+"""Incremental readers of sessions, exports and other tools' logs."""

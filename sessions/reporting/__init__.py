@@ -1,0 +1,1 @@
+"""The measuring side of a run. Standard library only."""

@@ -1,0 +1,38 @@
+"""What the user has asked of a running engine."""
+
+import time
+from typing import Literal
+
+Action = Literal["stop", "pause", "continue", "checkpoint"]
+
+
+class Stopped(BaseException):
+    """Ends an engine as `stopped`. Not an Exception, so that a handler for failed rows lets it pass."""
+
+
+class Controls:
+    """Plain flags without locks, so that a signal handler may set them too."""
+
+    def __init__(self) -> None:
+        self.stop = False
+        self.pause = False
+        self.reason = ""
+        """Who asked for the stop, if not the user."""
+        self._checkpoints_asked = self._checkpoints_taken = 0
+
+    def request(self, action: str, reason: str = "") -> None:
+        if action == "stop":
+            self.reason, self.stop = self.reason or reason, True
+        elif action == "checkpoint":
+            self._checkpoints_asked += 1
+        elif action in ("pause", "continue"):
+            self.pause = action == "pause"
+
+    def take_checkpoint(self) -> bool:
+        """Whether a checkpoint has been asked for since the last call."""
+        before, self._checkpoints_taken = self._checkpoints_taken, self._checkpoints_asked
+        return self._checkpoints_taken > before
+
+    def wait_while_paused(self) -> None:
+        while self.pause and not self.stop:
+            time.sleep(0.05)

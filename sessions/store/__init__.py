@@ -1,0 +1,1 @@
+"""The sessions folder: finding, listing, controlling and deleting runs."""

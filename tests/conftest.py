@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Downloaded models stay in the real cache, although each test moves the XDG folders.
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
+)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Keeps each test, and the processes it starts, away from the user's own sessions and settings."""
+    root = tmp_path_factory.mktemp("home")
+    for variable in ("MLTOP_DIR", "MLTOP_CACHE", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        monkeypatch.setenv(variable, str(root / variable.lower()))
+    for variable in ("MLTOP_SESSION", "SLURM_JOB_ID", "NO_COLOR"):
+        monkeypatch.delenv(variable, raising=False)
+    return root
