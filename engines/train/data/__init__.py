@@ -1,0 +1,1 @@
+"""From a corpus to rows of tokens. Nothing here imports torch."""
