@@ -1,0 +1,1 @@
+"""From series to what a chart shows, in numpy alone: for the screen and for reports."""

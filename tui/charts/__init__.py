@@ -1,0 +1,1 @@
+"""The chart widget, and the pure functions that draw for it."""

@@ -1,0 +1,1 @@
+"""The panes that show a run: Overview, Metrics, System and Results."""
