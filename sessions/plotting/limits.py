@@ -1,0 +1,95 @@
+"""How much of each axis a chart shows."""
+
+import math
+
+import numpy as np
+
+from mltop.sessions.model.series import Floats, Series
+from mltop.sessions.plotting.columns import Columns
+from mltop.sessions.plotting.pieces import Pieces
+from mltop.sessions.plotting.rulers import Window
+
+_HUGE = 1e300  # leaves room to subtract and to round without overflow
+_REACH = 3  # an excursion over this many columns or fewer may be an outlier
+_FEW = 12
+_COARSE_GROWTH = (1, 2, 5, 10)
+_FINE_GROWTH = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
+
+
+def transform(values: Floats, *, log: bool) -> Floats:
+    """Values as the axis measures them. On a log axis, zero and below become -inf."""
+    if not log:
+        return np.clip(values, -_HUGE, _HUGE)
+    with np.errstate(divide="ignore"):
+        return np.log10(np.clip(values, 0, _HUGE))
+
+
+def value_range(
+    columns: Columns, *, log: bool = False, outliers: bool = False, opening: float | None = None
+) -> Window | None:
+    """The transformed values to show: all but brief excursions far from the rest, unless `outliers`.
+
+    A running median forgets a spike but follows any trend, which percentiles would cut short.
+    `opening` is a value to keep whatever follows; see `opening_value`.
+    """
+    chosen = columns.inside if columns.inside.any() else slice(None)
+    low, high = transform(columns.low[chosen], log=log), transform(columns.high[chosen], log=log)
+    shown = np.isfinite(high)
+    if not shown.any():
+        return None
+    high = high[shown]
+    low = np.where(np.isfinite(low[shown]), low[shown], high)
+    whole = float(low.min()), float(high.max())
+    if outliers or len(high) <= _REACH + 1:
+        return whole
+
+    bottom, top = _running_median(low).min(), _running_median(high).max()
+    if opening is not None and (not log or opening > 0):
+        first = math.log10(opening) if log else min(max(opening, -_HUGE), _HUGE)
+        bottom, top = min(bottom, first), max(top, first)
+    # A tenth of the level is no spike, however flat the rest. With few points, little is known of the spread.
+    slack = max((top - bottom) * (4 if len(high) < _FEW else 0.75), 0.04 if log else 0.1 * abs(top))
+    if not slack:
+        return whole
+    return float(low[low >= bottom - slack].min()), float(high[high <= top + slack].max())
+
+
+def opening_value(series: Series, pieces: Pieces, columns: Columns) -> float | None:
+    """The first value, if it is in view and leads into the next.
+
+    In a long run the whole of a loss's first fall lies in one column, where it looks like a spike.
+    """
+    if not len(columns) or columns.start[0] != pieces.start[0] or not columns.inside[0]:
+        return None
+    first, *rest = series.value[pieces.start[0] : pieces.start[0] + 2].tolist()
+    return first if rest and math.isfinite(first) and abs(first) <= 20 * abs(rest[0]) else None
+
+
+def _running_median(values: Floats) -> Floats:
+    padded = np.concatenate([values[_REACH:0:-1], values, values[-2 : -_REACH - 2 : -1]])
+    windows = padded[np.arange(len(values))[:, None] + np.arange(2 * _REACH + 1)]
+    windows.sort(axis=1)
+    return windows[:, _REACH]
+
+
+def with_room_to_grow(extent: Window, *, young: bool, end: float | None = None) -> Window:
+    """A round span that lasts a while, since each change of it redraws the chart.
+
+    A young run doubles within seconds, and so gets larger steps. `end` is where the run will stop.
+    """
+    low, high = extent
+    low = 0.0 if 0 < low <= 0.1 * high or low == 1 else low
+    span = max(high - low, 10.0)
+    decade = 10.0 ** math.floor(math.log10(span))
+    ladder = _COARSE_GROWTH if young else _FINE_GROWTH
+    roomy = low + decade * next((rung for rung in ladder if decade * rung >= span), 10)
+    return low, roomy if end is None or end < high or end <= low else min(roomy, end)
+
+
+def snug(extent: Window) -> Window:
+    """The span for a run that has ended: from 0 if it starts close to that, and never empty."""
+    low, high = extent
+    if high <= low:
+        margin = max(1.0, abs(low) * 1e-9)
+        return low - margin, high + margin
+    return (0.0 if 0 < low <= 0.1 * high else low), high

@@ -1,0 +1,43 @@
+"""A bias-corrected exponential moving average, at the cost of a chart's columns."""
+
+import numpy as np
+
+from mltop.sessions.model.series import Floats, Series
+from mltop.sessions.plotting.columns import Columns
+from mltop.sessions.plotting.pieces import Pieces
+
+WEIGHTS = (0.0, 0.6, 0.9, 0.99, 0.999)
+
+_POINTS_A_COLUMN = (1.5, 4, 40, 400)  # from which each weight after the first is the default
+_MEMORY = 12  # in time constants: what came before weighs under 1e-5
+
+
+def suited_weight(columns: Columns) -> float:
+    """A weight that averages over about one column, and so calms the curve without making it lag."""
+    if not len(columns):
+        return 0.0
+    spread = min(np.ptp(columns.x) + 1, len(columns))
+    return WEIGHTS[int(np.searchsorted(_POINTS_A_COLUMN, columns.finite.sum() / spread, "right"))]
+
+
+def smooth(series: Series, pieces: Pieces, columns: Columns, weight: float) -> Floats:
+    """The average after each entry. Exact for single points; several in a column enter as their mean."""
+    if not weight or not len(columns):
+        return columns.mean
+    total, mass = _history(series, pieces, int(columns.start[0]), weight)
+    averages = []
+    for mean, decay in zip(columns.mean.tolist(), (weight**columns.finite).tolist(), strict=True):
+        if decay < 1:
+            total, mass = total * decay + (1 - decay) * mean, mass * decay + (1 - decay)
+        averages.append(total / mass if decay < 1 else mean)
+    return np.array(averages)
+
+
+def _history(series: Series, pieces: Pieces, index: int, weight: float) -> tuple[float, float]:
+    """The state of the average on reaching `index`, so that a zoom does not start it afresh."""
+    if index <= pieces.start[0]:
+        return 0.0, 0.0
+    values = series.value[pieces.last_indices(round(_MEMORY / (1 - weight)), before=index)]
+    values = values[np.isfinite(values)]
+    shares = (1 - weight) * weight ** np.arange(len(values) - 1, -1, -1)
+    return float((values * shares).sum()), float(shares.sum())
