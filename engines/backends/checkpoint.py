@@ -1,0 +1,142 @@
+"""What a model folder says of itself, and whether it is whole. Reads headers only, with no framework."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mltop.sessions.errors import InputError
+
+_MAX_JSON_BYTES = 100 * 2**20  # the limit of the safetensors format, far above any config
+_WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
+_POSITION_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+_AGAIN = "Download or copy it again."
+
+
+def read_json(path: Path) -> Any:
+    try:
+        if path.stat().st_size > _MAX_JSON_BYTES:
+            raise InputError(f"{path} is larger than {_MAX_JSON_BYTES >> 20} MiB, which is the limit.")
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). {_AGAIN}") from None
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / "config.json"
+    if not path.is_file():
+        raise InputError(f"{folder} has no config.json. Name the folder that a model was saved to.")
+    if not isinstance(config := read_json(path), dict):
+        raise InputError(f"{path} is not a model's config. {_AGAIN}")
+    return config
+
+
+def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Models that also see or hear keep the language model's settings one level down."""
+    nested = config.get("text_config")
+    return {**config, **nested} if isinstance(nested, dict) else config
+
+
+def position_limit(config: Mapping[str, Any]) -> int | None:
+    config = text_config(config)
+    limit = next((config[key] for key in _POSITION_KEYS if isinstance(config.get(key), int)), None)
+    if limit is None or limit < 1:
+        return None
+    if config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"):
+        return int(limit) - 2  # their positions begin after the padding token's
+    rope = config.get("rope_parameters") or config.get("rope_scaling")
+    if isinstance(rope, dict) and rope.get("rope_type", rope.get("type")) in ("yarn", "dynamic"):
+        original = rope.get("original_max_position_embeddings") or limit
+        limit = max(limit, original * (rope.get("factor") or 1))
+    return int(limit)
+
+
+def is_mlx(folder: Path) -> bool:
+    """Whether it was quantised or saved by MLX."""
+    if isinstance(read_config(folder).get("quantization"), dict):
+        return True
+    first = next((path for path in weight_files(folder) if path.suffix == ".safetensors"), None)
+    return first is not None and (read_header(first).get("__metadata__") or {}).get("format") == "mlx"
+
+
+def quantisation_method(folder: Path) -> str | None:
+    """`mlx`, `awq`, `gptq` and so on, or None for plain weights."""
+    config = read_config(folder)
+    if isinstance(config.get("quantization"), dict):
+        return "mlx"
+    if isinstance(settings := config.get("quantization_config"), dict):
+        return str(settings.get("quant_method", "unknown")).lower()
+    return "awq" if (folder / "quant_config.json").is_file() else None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next((found for pattern in _WEIGHTS if (found := sorted(folder.glob(pattern)))), [])
+
+
+def verify(folder: Path, weights_file: str | None = None) -> None:
+    """Raises InputError if a file is missing, cut short or not what its name says."""
+    read_config(folder)
+    files = [locate_weights(folder, weights_file)] if weights_file else weight_files(folder)
+    if not files:
+        raise InputError(f"{folder} has no weights (*.safetensors or pytorch_model.bin). {_AGAIN}")
+    for path in files if weights_file else {*files, *_indexed_shards(files)}:
+        if not path.is_file():
+            raise InputError(f"The checkpoint lacks {path}. {_AGAIN}")
+        if path.suffix == ".safetensors":
+            read_header(path)
+        else:
+            _verify_pickle(path)
+
+
+def locate_weights(folder: Path, weights_file: str) -> Path:
+    """`--weights-file` is a path, or the name of a file in the model's folder."""
+    path = folder / weights_file
+    if not path.is_file():
+        raise InputError(f"--weights-file {weights_file} is neither a file nor a name in {folder}.")
+    return path
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """A safetensors file's tensors by name, each with `dtype`, `shape` and `data_offsets`."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(8)
+            length = int.from_bytes(start, "little")
+            header = json.loads(file.read(length if length <= _MAX_JSON_BYTES else 0))
+        ends = [int(entry["data_offsets"][1]) for name, entry in header.items() if name != "__metadata__"]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise _corrupt(path, "it has no valid safetensors header") from None
+    expected, actual = 8 + length + max(ends, default=0), path.stat().st_size
+    if actual != expected:
+        raise _corrupt(path, f"it has {actual:,} bytes, where its header promises {expected:,}")
+    return dict(header)
+
+
+def _indexed_shards(files: list[Path]) -> list[Path]:
+    folder = files[0].parent
+    index = next(folder.glob(f"*{files[0].suffix}.index.json"), None)
+    # Merging shards often leaves their old index behind.
+    if index is None or files[0].stem in ("model", "pytorch_model"):
+        return []
+    listed = read_json(index)
+    shards = listed.get("weight_map") if isinstance(listed, dict) else None
+    return [folder / str(name) for name in shards.values()] if isinstance(shards, dict) else []
+
+
+def _verify_pickle(path: Path) -> None:
+    with path.open("rb") as file:
+        old_format = file.read(1) == b"\x80"
+    if not old_format and not zipfile.is_zipfile(path):
+        raise _corrupt(path, "it is not a whole torch archive")
+
+
+def _corrupt(path: Path, why: str) -> InputError:
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            return InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder.")
+    return InputError(f"The checkpoint {path} is corrupt: {why}. {_AGAIN}")

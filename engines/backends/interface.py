@@ -1,0 +1,104 @@
+"""What a benchmark needs of a framework. A new back end is an `open_backend` and an entry in BACKENDS."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mltop.engines.extras import require
+from mltop.engines.options import Config
+from mltop.sessions.reporting.reporter import Reporter
+
+Tokens = NDArray[np.int64]
+Vector = NDArray[np.float32]
+
+BACKENDS = {
+    "torch": ("torch", "mltop.engines.backends.torch.backend:open_backend"),
+    "autoawq": ("awq", "mltop.engines.backends.awq.autoawq:open_backend"),
+    "mlx": ("mlx", "mltop.engines.backends.mlx.backend:open_backend"),
+}
+"""By name: the package extra that it needs, and its `open_backend(report, config) -> Backend`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    trust_remote_code: bool = False
+    weights_file: str | None = None
+    fuse: bool | None = None
+    """None leaves it to the back end."""
+    max_tokens: int = 2048
+    """The longest context + generated to come, for a cache that is sized while loading."""
+    batch_size: int = 1
+    """The largest to come."""
+
+
+class Meter(Protocol):
+    """A device's memory, as its framework counts it. None where it keeps no count."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def total_bytes(self) -> int | None: ...
+
+    def reset_peak(self) -> None: ...
+
+    def allocated_bytes(self) -> int | None: ...
+
+    def peak_bytes(self) -> int | None: ...
+
+
+class Decoder(Protocol):
+    """A causal language model. Each call returns only when the device has finished."""
+
+    tokenizer: Any
+    vocab_size: int
+    dtype: str
+    kernel: str
+    """What multiplies by the weights, with its version."""
+    fused: bool
+
+    def start(self, prompts: Tokens) -> None:
+        """Puts [batch, context] tokens on the device, with an empty cache. Not timed."""
+
+    def step(self) -> None:
+        """Picks each sequence's next token greedily. The first step after `start` is the prefill."""
+
+    def cached_tokens(self) -> int | None:
+        """As the cache itself tells it."""
+
+    def release(self) -> None:
+        """Frees the cache and the outputs."""
+
+    def losses(self, tokens: Sequence[int]) -> Vector:
+        """The cross-entropy of each token but the first, given those before it."""
+
+
+class Encoder(Protocol):
+    tokenizer: Any
+    dtype: str
+    kernel: str
+
+    def encode(self, tokens: Sequence[int]) -> Vector:
+        """One text's pooled vector, L2-normalised in float32."""
+
+
+class Backend(Protocol):
+    @property
+    def device(self) -> Meter: ...
+
+    def decoder(self, folder: Path, options: LoadOptions) -> Decoder: ...
+
+    def encoder(self, folder: Path, options: LoadOptions) -> Encoder: ...
+
+
+def open_backend(name: str, report: Reporter, config: Config) -> Backend:
+    """Imports the framework, chooses the device and applies the memory limit."""
+    extra, entry = BACKENDS[name]
+    require([extra])
+    backend: Backend = resolve_name(entry)(report, config)
+    return backend

@@ -1,0 +1,29 @@
+"""A model's tokenizer. Every back end brings transformers, so they share this."""
+
+from pathlib import Path
+from typing import Any
+
+from mltop.sessions.errors import InputError
+from mltop.sessions.reporting.failures import is_out_of_memory
+
+
+def load_tokenizer(folder: Path, trust_remote_code: bool = False) -> Any:
+    from transformers import AutoTokenizer
+
+    advice = "Save the model's tokenizer files in that folder."
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    except Exception as error:  # the tokenizers library raises plain Exception
+        if is_out_of_memory(error):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"The tokenizer in {folder} cannot be loaded: {cause} {advice}") from error
+    # Given only a config, transformers makes an empty tokenizer without complaint.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise InputError(f"{folder} has no tokenizer. {advice}")
+    return tokenizer
+
+
+def plain_tokens(tokenizer: Any, text: str) -> list[int]:
+    """With no special tokens, and no warning about length."""
+    return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

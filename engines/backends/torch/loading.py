@@ -1,0 +1,108 @@
+"""Loads transformers models strictly: a weight that is missing is an error, never a random one."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from mltop.engines.backends.checkpoint import locate_weights, quantisation_method, read_config, weight_files
+from mltop.engines.backends.interface import LoadOptions
+from mltop.engines.backends.torch_device import Device
+from mltop.sessions.errors import InputError
+
+transformers.logging.disable_progress_bar()
+
+
+def load_causal_lm(folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
+    """The model, ready on the device, and the name of its kernel."""
+    if quantisation_method(folder) == "awq":
+        from mltop.engines.backends.awq.loading import load_awq
+
+        weights = options.weights_file and str(locate_weights(folder, options.weights_file))
+        return load_awq(folder, device, weights_file=weights, trust_remote_code=options.trust_remote_code)
+    return _load(transformers.AutoModelForCausalLM, folder, device, options)
+
+
+def load_backbone(folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
+    """The model without its head, whether or not the checkpoint has one."""
+    if quantisation_method(folder) == "awq":
+        model, kernel = load_causal_lm(folder, device, options)
+        return model.base_model, kernel
+    return _load(transformers.AutoModel, folder, device, options)
+
+
+def read_weights(path: Path) -> dict[str, torch.Tensor]:
+    """A pickle may hold tensors only, so that opening it runs no code."""
+    if path.suffix == ".safetensors":
+        return load_file(path)
+    try:
+        weights = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(f"{path} holds more than tensors. Save the model's state_dict() alone.") from None
+    if isinstance(weights, Mapping):
+        weights = weights.get("state_dict", weights.get("model", weights))
+    if not isinstance(weights, Mapping) or not all(torch.is_tensor(one) for one in weights.values()):
+        raise InputError(f"{path} is not a state dict. Save the model's state_dict() alone.")
+    return dict(weights)
+
+
+def dtype_name(model: Any) -> str:
+    return str(model.dtype).removeprefix("torch.")
+
+
+def _load(auto: Any, folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
+    config = _model_config(folder, options.trust_remote_code)
+    common = {"config": config, "dtype": device.dtype, "output_loading_info": True}
+    common["ignore_mismatched_sizes"] = True  # so that they are listed, and named below
+    if type(config) not in auto._model_mapping and not options.trust_remote_code:
+        raise InputError(f"{folder} holds a {config.model_type} model, which {auto.__name__} cannot run.")
+    if weights := _weights_outside_convention(folder, options):
+        with torch.device("meta"):
+            kind = type(auto.from_config(config, trust_remote_code=options.trust_remote_code))
+        model, found = kind.from_pretrained(None, state_dict=read_weights(weights), **common)
+    else:
+        model, found = auto.from_pretrained(folder, trust_remote_code=options.trust_remote_code, **common)
+    _require_all_weights(weights or folder, found)
+    model = model.to(device.torch).eval()
+    device.synchronize()
+    return model, f"torch {torch.__version__} {quantisation_method(folder) or dtype_name(model)}"
+
+
+def _model_config(folder: Path, trust_remote_code: bool) -> Any:
+    settings = read_config(folder)
+    if quantisation_method(folder) == "mlx":
+        raise InputError(f"{folder} was quantised by MLX, which torch cannot run. Use --backend mlx.")
+    if settings.get("model_type") not in transformers.CONFIG_MAPPING:
+        if "auto_map" not in settings:
+            raise InputError(
+                f"transformers {transformers.__version__} knows no model of type "
+                f"{settings.get('model_type')!r}, as {folder} is. Upgrade it, or name another with --python."
+            )
+        if not trust_remote_code:
+            raise InputError(f"{folder} brings its own code. If you trust it, add --trust-remote-code.")
+    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+
+
+def _weights_outside_convention(folder: Path, options: LoadOptions) -> Path | None:
+    if options.weights_file:
+        return locate_weights(folder, options.weights_file)
+    files = weight_files(folder)
+    usual = len(files) != 1 or files[0].name.startswith(("model.safetensors", "model-", "pytorch_model"))
+    return None if usual else files[0]
+
+
+def _require_all_weights(place: Path, found: Mapping[str, Any]) -> None:
+    # BERT's pooler is often left out, and no vector here passes through it.
+    if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
+        headless = all("head" in name for name in missing)
+        advice = "Measure it with `mltop bench embed`." if headless else "It does not fit its config.json."
+        raise InputError(f"The checkpoint {place} lacks {missing[0]} ({len(missing)} missing). {advice}")
+    for name, stored, wanted in sorted(found["mismatched_keys"]):
+        raise InputError(
+            f"The checkpoint {place} does not fit its config.json: {name} has the shape {list(stored)}, "
+            f"not {list(wanted)}."
+        )

@@ -1,0 +1,1 @@
+"""What the benchmarks share: options, the rotation of models, and the rules of measurement."""

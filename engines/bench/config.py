@@ -1,0 +1,79 @@
+"""The options that every benchmark has."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from mltop.engines.backends.choice import choose_backend, default_backend
+from mltop.engines.backends.interface import BACKENDS
+from mltop.engines.catalogue.fetch import check_source, label_models
+from mltop.engines.options import Config, option
+from mltop.sessions.errors import InputError
+
+Preset = Literal["quick", "full"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchConfig(Config):
+    """An option that is None takes its value from the preset, once the plan knows the device."""
+
+    models: tuple[str, ...] = option(
+        (), "A hub id, a folder, or label= either.", form="model", positional=True, metavar="MODEL"
+    )
+    preset: Literal["auto", "quick", "full"] = option(
+        "auto", "The sweep; auto is quick on a CPU and full on an accelerator."
+    )
+    repeats: int | None = option(None, "Timed runs of each round.", minimum=1, maximum=100_000)
+    warmup: int | None = option(
+        None, "Runs before those, left out of the figures.", minimum=0, maximum=100_000
+    )
+    passes: int = option(
+        1, "Fresh processes for each model, in rotation. A verdict needs five.", minimum=1, maximum=1000
+    )
+    cooldown: float = option(0.0, "Seconds of rest between processes.", minimum=0, advanced=True)
+    backend: str = option("auto", "The framework that runs the model.")
+    trust_remote_code: bool = option(False, "Run code that comes with the model.", advanced=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.backend not in ("auto", *BACKENDS):
+            raise InputError(f"--backend must be one of auto, {', '.join(BACKENDS)}, not {self.backend!r}.")
+
+    def preset_values(self, preset: Preset) -> Mapping[str, Any]:
+        return {"repeats": 3, "warmup": 1}
+
+    def settled(self, preset: Preset) -> Self:
+        """With the preset's values wherever none was given."""
+        values = {
+            name: value for name, value in self.preset_values(preset).items() if getattr(self, name) is None
+        }
+        return replace(self, preset=preset, **values)
+
+    def backend_for(self, folder: Path | None) -> str:
+        """`folder` is None for a model that has yet to be downloaded."""
+        if self.backend != "auto":
+            return self.backend
+        return choose_backend(folder, self) if folder else default_backend(self)
+
+    def check_inputs(self) -> None:
+        """One bad model among several is a failed row, and so does not cost the others their run."""
+        if not self.models:
+            raise InputError("Name a MODEL: a hub id such as HuggingFaceTB/SmolLM2-135M, or a folder.")
+        errors = []
+        for source in label_models(self.models).values():
+            try:
+                return check_source(source)
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def extras(self) -> tuple[str, ...]:
+        folders = [
+            Path(source) if Path(source).is_dir() else None for source in label_models(self.models).values()
+        ]
+        return tuple(dict.fromkeys(BACKENDS[self.backend_for(folder)][0] for folder in folders or [None]))
+
+    def title(self) -> str:
+        first, *others = label_models(self.models) or [""]
+        return f"{first}+{len(others)}" if others else first

@@ -1,0 +1,105 @@
+"""What else happened on the machine while a row was measured, and the energy that it took."""
+
+import os
+import resource
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from mltop.engines.backends.interface import Meter
+from mltop.engines.bench.gpu import Gpu
+
+_SHORTEST_S = 0.2  # the kernel counts in ticks of 10 ms
+_WAITING_SHARE = 0.05
+_OTHER_LOAD_SHARE = 0.5
+_SWAPPED_PAGES = 256
+
+
+class Surroundings:
+    """Takes the system's counters now, and again when asked. A counter that is missing says nothing."""
+
+    def __init__(self, device: Meter) -> None:
+        self._gpu = Gpu.behind(device)
+        self._before = self._counters()
+
+    def joules(self) -> float | None:
+        return self._changes().get("joules") or None
+
+    def disturbances(self) -> list[str]:
+        return judge(self._changes(), _cores()) + (self._gpu.disturbances() if self._gpu else [])
+
+    def _changes(self) -> dict[str, float]:
+        return {
+            name: now - self._before[name] for name, now in self._counters().items() if name in self._before
+        }
+
+    def _counters(self) -> dict[str, float]:
+        counters = self._gpu.counters() if self._gpu else {}
+        for name, read in _COUNTERS.items():
+            with suppress(OSError, ValueError, LookupError):
+                counters[name] = read()
+        return counters
+
+
+def judge(changes: dict[str, float], cores: int) -> list[str]:
+    """The warnings that these changes of the counters deserve."""
+    seconds, found = changes["seconds"], []
+    if seconds < _SHORTEST_S:
+        return []
+    waited = changes.get("waited_s", 0) / seconds
+    others = (changes.get("busy_s", 0) - changes["own_s"]) / seconds
+    if waited > _WAITING_SHARE:
+        found.append(f"other load kept it waiting for a core {min(waited, 1):.0%} of the time")
+    elif others > _OTHER_LOAD_SHARE * cores:
+        found.append(f"other load kept {others:.1f} of {cores} cores busy")
+    if changes.get("swapped_pages", 0) > _SWAPPED_PAGES:
+        found.append("the machine was swapping")
+    elif changes.get("major_faults", 0) > _SWAPPED_PAGES:
+        found.append("memory was being paged in from disk")
+    if changes.get("quota_s", 0) > _WAITING_SHARE * seconds:
+        found.append("the container's CPU quota throttled it")
+    if changes.get("cpu_too_hot", 0):
+        found.append("heat throttled the CPU")
+    if changes.get("gpu_too_hot_s", 0) > _WAITING_SHARE * seconds:
+        found.append("heat throttled the GPU")
+    return found
+
+
+def _allowed_cores() -> set[int]:
+    ask = getattr(os, "sched_getaffinity", None)
+    return set(ask(0) if ask else range(os.cpu_count() or 1))
+
+
+def _cores() -> int:
+    return len(_allowed_cores())
+
+
+def _table(path: str) -> dict[str, list[str]]:
+    return {name: cells for name, *cells in map(str.split, Path(path).read_text().splitlines())}
+
+
+def _busy_s() -> float:
+    table = _table("/proc/stat")
+    # User, nice, system, the two kinds of interrupt, and what the hypervisor stole.
+    ticks = sum(int(table[f"cpu{core}"][place]) for core in _allowed_cores() for place in (0, 1, 2, 5, 6, 7))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _hot_events() -> float:
+    files = (
+        f"/sys/devices/system/cpu/cpu{core}/thermal_throttle/core_throttle_count" for core in _allowed_cores()
+    )
+    return sum(int(Path(file).read_text()) for file in files)
+
+
+_COUNTERS: dict[str, Callable[[], float]] = {
+    "seconds": time.perf_counter,
+    "own_s": time.process_time,
+    "busy_s": _busy_s,
+    "waited_s": lambda: int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9,
+    "swapped_pages": lambda: sum(int(_table("/proc/vmstat")[name][0]) for name in ("pswpin", "pswpout")),
+    "major_faults": lambda: resource.getrusage(resource.RUSAGE_SELF).ru_majflt,
+    "quota_s": lambda: int(_table("/sys/fs/cgroup/cpu.stat")["throttled_usec"][0]) / 1e6,
+    "cpu_too_hot": _hot_events,
+}

@@ -1,0 +1,61 @@
+"""Before the long work: settles the preset, then fetches and checks every model."""
+
+import os
+from dataclasses import replace
+from typing import TypeVar
+
+from mltop.engines.backends import checkpoint
+from mltop.engines.backends.choice import on_apple_silicon
+from mltop.engines.bench.config import BenchConfig
+from mltop.engines.bench.jobs import Model
+from mltop.engines.catalogue.fetch import fetch, label_models
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.recorder.tasks import Ending, Runner, Task
+
+C = TypeVar("C", bound=BenchConfig)
+
+
+def settle_preset(runner: Runner, config: C) -> C:
+    """The config with its preset filled in. The session keeps it, so a resume runs the same sweep."""
+    automatic = config.preset == "auto"
+    full = _has_accelerator(runner, config) if automatic else config.preset == "full"
+    config = config.settled("full" if full else "quick")
+    runner.report.describe(config=config.to_json())
+    return config
+
+
+def prepare_models(runner: Runner, config: BenchConfig, weights_file: str | None = None) -> list[Model]:
+    """A model that cannot be had, or is corrupt, comes back with its `problem`."""
+    models = []
+    for label, source in label_models(config.models).items():
+        model = Model(label=label, source=source, family=label, backend=config.backend_for(None))
+        try:
+            models.append(_prepared(runner, config, model, weights_file))
+        except MltopError as error:
+            cause = Ending("failed", "input" if isinstance(error, InputError) else "exception", str(error))
+            models.append(replace(model, problem=cause))
+    return models
+
+
+def _prepared(runner: Runner, config: BenchConfig, model: Model, weights_file: str | None) -> Model:
+    found = fetch(runner, model.source, remote_code=config.trust_remote_code, weights_file=weights_file)
+    checkpoint.verify(found.folder, weights_file)
+    revision = found.revision
+    if weights_file:
+        stamp = checkpoint.locate_weights(found.folder, weights_file).stat()
+        revision += f"+{stamp.st_size}-{stamp.st_mtime_ns}"
+    limit = checkpoint.position_limit(checkpoint.read_config(found.folder))
+    backend = config.backend_for(found.folder)
+    return replace(model, folder=found.folder, revision=revision, backend=backend, position_limit=limit)
+
+
+def _has_accelerator(runner: Runner, config: BenchConfig) -> bool:
+    if config.device != "auto":
+        return config.device != "cpu"
+    if on_apple_silicon():
+        return True
+    if not any(os.access(path, os.F_OK) for path in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")):
+        return False
+    # A GPU is no use to a CPU build of the framework, and only the framework can tell.
+    entry = "mlx.device:has_gpu" if config.backend_for(None) == "mlx" else "torch.backend:has_gpu"
+    return bool(runner.run(Task(f"mltop.engines.backends.{entry}", python=config.python)).value)

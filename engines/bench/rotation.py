@@ -1,0 +1,198 @@
+"""Takes the models in turn, pass after pass, each in a fresh process. No failure costs another row."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mltop.engines.bench.config import BenchConfig
+from mltop.engines.bench.jobs import Job, Model, Round
+from mltop.sessions.model.facts import Row
+from mltop.sessions.recorder.tasks import Ending, Runner, Task
+from mltop.sessions.reporting.controls import Stopped
+
+# These change how many rows there are, or where they go, but no row's figures.
+_INCIDENTAL = ("models", "variants", "passes", "cooldown", "output_dir", "baseline", "min_cosine")
+_MACHINE = ("platform", "cpu", "cores", "memory_bytes", "gpus")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    entry: str
+    """`module:function`, called in each engine process as `entry(report, config, job)`."""
+    rounds: Callable[[Model], Sequence[Round]]
+    """Smallest first."""
+    lighter: Callable[[Round], Round | None] = lambda round: None
+    """What a fresh process tries, under the same key, in place of a round that is too large."""
+    log_copy: Callable[[Model], Path | None] = lambda model: None
+    inputs: str = ""
+    """A digest of any files that the config names, so that a resume notices a change in them."""
+
+
+class Rotation:
+    def __init__(
+        self, runner: Runner, config: BenchConfig, benchmark: Benchmark, models: Sequence[Model]
+    ) -> None:
+        self._runner, self._config, self._benchmark = runner, config, benchmark
+        self._rounds = {model.label: {one.key: one for one in benchmark.rounds(model)} for model in models}
+        self.jobs = [
+            Job(model=model, pass_number=number, fingerprint=self._fingerprint(model), folder=runner.folder)
+            for number in range(1, config.passes + 1)
+            for model in models
+        ]
+        self._rows: dict[str, Row] = {}
+        self._failures: dict[str, Ending] = {}
+        self._measured_cost = 0.0
+        self._started = False
+
+    def rows(self, label: str | None = None) -> list[Row]:
+        """Those known so far, by model, pass and round."""
+        labels = [label] if label else list(self._rounds)
+        jobs = [job for one in labels for job in self.jobs if job.model.label == one]
+        keys = [job.key(round) for job in jobs for round in self._rounds[job.model.label].values()]
+        return [self._rows[key] for key in keys if key in self._rows]
+
+    def run(self) -> Ending:
+        """The run fails only if no model came through. Raises Stopped on a stop."""
+        self._reuse_finished_rows()
+        self._rule_out_the_impossible()
+        for job in self.jobs:
+            if self._pending(job) and self._started:
+                self._cool_down()
+            while self._pending(job):
+                self._run_process(job)
+        self._runner.report.progress(100, 100, "%")
+        return self._ending()
+
+    def _fingerprint(self, model: Model) -> str:
+        settings = {key: value for key, value in self._config.to_json().items() if key not in _INCIDENTAL}
+        machine = [platform.node(), *(self._runner.facts.environment.get(key) for key in _MACHINE)]
+        identity = [model.source, model.revision, model.variant, model.backend]
+        text = json.dumps([settings, identity, machine, self._benchmark.inputs], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def _pending(self, job: Job) -> list[Round]:
+        return [one for one in self._rounds[job.model.label].values() if job.key(one) not in self._rows]
+
+    def _reuse_finished_rows(self) -> None:
+        good = {row.get("key"): row for row in self._runner.facts.results if row.get("status") == "ok"}
+        stale = 0
+        for job in self.jobs:
+            for row in filter(None, (good.get(job.key(one)) for one in self._pending(job))):
+                if row.get("fingerprint") == job.fingerprint:
+                    self._rows[row["key"]] = row
+                else:
+                    stale += 1
+        if self._rows:
+            self._runner.report.note(f"Finished rows that are kept: {len(self._rows)}.")
+        if stale:
+            self._runner.report.note(
+                f"Rows to measure again, as the config, model or machine changed: {stale}."
+            )
+
+    def _rule_out_the_impossible(self) -> None:
+        for job in (job for job in self.jobs if job.pass_number == 1):
+            model, limit = job.model, job.model.position_limit
+            if model.problem:
+                self._fail_model(job, model.problem)
+                continue
+            rounds = self._rounds[model.label].values()
+            for round in (one for one in rounds if limit and one.positions > limit):
+                self._rule_out(job, round, "skipped", f"past the model's limit of {limit} positions")
+                text = (
+                    f"{model.label}: {round.key} needs {round.positions} positions, but its limit is {limit}."
+                )
+                self._failures[model.label] = Ending("failed", "input", f"{text} Choose a shorter length.")
+                self._runner.report.warn(f"{text} It is skipped.")
+            if any(not limit or one.positions <= limit for one in rounds):
+                self._failures.pop(model.label, None)
+
+    def _cool_down(self) -> None:
+        if self._config.cooldown:
+            self._runner.report.phase("rest", f"{self._config.cooldown:g} s")
+            self._runner.rest(self._config.cooldown)
+
+    def _run_process(self, job: Job) -> None:
+        job, self._started = self._briefed(job), True
+        before = {row.get("key"): row for row in self._runner.facts.results}
+        self._runner.report.phase("load", job.model.label)
+        self._runner.report.progress(round(100 * job.cost_done / job.cost_total, 1), 100, "%")
+        self._runner.report.flush()
+        arguments, log = (self._config, job), self._benchmark.log_copy(job.model)
+        try:
+            ending = self._runner.run(
+                Task(self._benchmark.entry, arguments, self._config.python, log_copy=log)
+            )
+        finally:
+            after = {row.get("key"): row for row in self._runner.facts.results}
+            for one in job.rounds:
+                if (key := job.key(one)) in after and after[key] != before.get(key):
+                    self._rows[key] = after[key]
+                    self._measured_cost += one.cost
+        if ending.state == "stopped":
+            raise Stopped
+        if self._pending(job):
+            self._account_for(job, ending)
+
+    def _briefed(self, job: Job) -> Job:
+        left = sum(one.cost for other in self.jobs for one in self._pending(other))
+        earlier = tuple(row for row in self.rows(job.model.label) if row["status"] == "ok")
+        done = self._measured_cost
+        rounds = tuple(self._pending(job))
+        return replace(job, rounds=rounds, earlier=earlier, cost_done=done, cost_total=done + left or 1.0)
+
+    def _account_for(self, job: Job, ending: Ending) -> None:
+        """The process ended early. Its first round without a row is the one that it was at."""
+        round = self._pending(job)[0]
+        if ending.state == "finished":
+            self._fail_model(job, Ending("failed", "exit", f"The engine gave no row for {round.key}."))
+        elif self._runner.facts.phase != "measure" or ending.cause in ("signal", "input"):
+            self._fail_model(job, ending)
+        elif ending.cause == "oom":
+            self._shed_larger_rounds(job, round, ending)
+        else:
+            self._note_failure(job.model, ending)
+            self._rule_out(job, round, "failed", ending.text)
+
+    def _shed_larger_rounds(self, job: Job, culprit: Round, ending: Ending) -> None:
+        label = job.model.label
+        self._runner.report.warn(f"{label} ran out of memory at {culprit.key}.")
+        for round in self._pending(job):
+            if round is not culprit and not round.outgrows(culprit):
+                continue
+            if lighter := self._benchmark.lighter(round):
+                self._rounds[label][round.key] = lighter
+            elif round is culprit:
+                self._rule_out(job, round, "oom", "out of memory")
+            else:
+                self._rule_out(job, round, "skipped", "a smaller round ran out of memory")
+        self._failures.setdefault(label, ending)
+
+    def _fail_model(self, job: Job, ending: Ending) -> None:
+        self._note_failure(job.model, ending)
+        status, reason = (
+            ("oom", "out of memory while loading") if ending.cause == "oom" else ("failed", ending.text)
+        )
+        for round in self._rounds[job.model.label].values():
+            self._rule_out(job, round, status, reason)
+
+    def _note_failure(self, model: Model, ending: Ending) -> None:
+        self._failures[model.label] = ending
+        if len(self._rounds) > 1:  # otherwise the run's own ending says it
+            self._runner.report.warn(f"{model.label}: {ending.text}")
+
+    def _rule_out(self, job: Job, round: Round, status: str, reason: str) -> None:
+        """For the passes to come as well."""
+        for other in self.jobs:
+            if other.model.label == job.model.label and (key := other.key(round)) not in self._rows:
+                self._rows[key] = other.row(round, status, reason=reason)
+                self._runner.report.result(self._rows[key])
+
+    def _ending(self) -> Ending:
+        for label in self._rounds:
+            statuses = {row["status"] for row in self.rows(label)}
+            if "ok" in statuses and "failed" not in statuses:
+                return Ending()
+        return next(iter(self._failures.values()), Ending("failed", "exception", "No row could be measured."))

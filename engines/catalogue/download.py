@@ -1,0 +1,119 @@
+"""Downloads the files of a hub model that mltop needs, into the Hugging Face cache."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIsEnabled
+
+from mltop.engines.backends.checkpoint import weight_files
+from mltop.sessions.errors import InputError, MltopError, is_disk_full
+from mltop.sessions.reporting.reporter import Reporter
+
+_TIMEOUT_S = 15
+_SETTINGS = ("*.json", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
+# A repository often holds its weights several times over. The first form found is taken.
+_WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
+
+
+def download(report: Reporter, repo: str, remote_code: bool = False, weights_file: str | None = None) -> str:
+    """Returns the snapshot's folder. If the hub cannot be asked, a copy in the cache serves."""
+    report.phase("download", repo)
+    try:
+        return str(_download(report, repo, remote_code, weights_file))
+    except MltopError:
+        raise
+    except Exception as error:  # each release of the hub's client has another HTTP library's errors
+        cached = try_to_load_from_cache(repo, "config.json")
+        if isinstance(cached, str) and weight_files(Path(cached).parent):
+            report.note(f"The hub gave no answer for {repo}, so the copy in the cache is used.")
+            return str(Path(cached).parent)
+        raise _explain(repo, error) from error
+
+
+def needed_files(
+    names: Sequence[str], remote_code: bool = False, weights_file: str | None = None
+) -> list[str]:
+    """Weights come last, so that a snapshot that has them is whole."""
+    top = [name for name in names if "/" not in name]
+    patterns = (*_SETTINGS, "*.py") if remote_code else _SETTINGS
+    settings = [name for name in top if any(fnmatch(name, pattern) for pattern in patterns)]
+    settings += [name for name in names if fnmatch(name, "[0-9]*_*/config.json")]
+    if weights_file:
+        return settings + [name for name in names if name == weights_file]
+    forms = ([name for name in top if fnmatch(name, pattern)] for pattern in _WEIGHTS)
+    return settings + next(filter(None, forms), [])
+
+
+def _download(report: Reporter, repo: str, remote_code: bool, weights_file: str | None) -> Path:
+    info = HfApi().model_info(repo, timeout=_TIMEOUT_S)
+    names = needed_files([file.rfilename for file in info.siblings or ()], remote_code, weights_file)
+    if "config.json" not in names:
+        raise InputError(f"{repo} has no config.json, so it is not a transformers or MLX model.")
+    # Asking by branch, not by commit, also records the commit for use offline.
+    folder = Path(hf_hub_download(repo, "config.json", etag_timeout=_TIMEOUT_S)).parent
+    get: Callable[..., Any] = partial(hf_hub_download, repo, revision=folder.name, etag_timeout=_TIMEOUT_S)
+    sizes = {name: get(name, dry_run=True).file_size or 0 for name in names if not (folder / name).exists()}
+    counter = _ByteCounter(report, repo, sum(sizes.values()))
+    for name, size in sizes.items():
+        before = counter.done
+        get(name, tqdm_class=counter.bar_class())
+        counter.add(before + size - counter.done)
+    return folder
+
+
+class _ByteCounter:
+    def __init__(self, report: Reporter, repo: str, total: int) -> None:
+        self._report, self._repo, self._total = report, repo, total
+        self.done = 0
+
+    def add(self, count: int) -> None:
+        self.done += count
+        self._report.progress(min(self.done, self._total), self._total or None, "bytes", self._repo)
+        self._report.obey()
+
+    def bar_class(self) -> type:
+        """The hub's client tells of progress only to something shaped like a tqdm bar."""
+        add = self.add
+
+        class Bar:
+            def __init__(self, *_: Any, initial: int = 0, **__: Any) -> None:
+                add(initial)
+
+            def update(self, count: float | None = 1) -> None:
+                add(int(count or 0))
+
+            def ignore(self, *_: Any, **__: Any) -> None: ...
+
+            def __enter__(self) -> Self:
+                return self
+
+            __exit__ = close = refresh = set_postfix_str = ignore
+            update_transfer = set_transfer_postfix_str = ignore
+
+        return Bar
+
+
+def _explain(repo: str, error: BaseException) -> MltopError:
+    if is_disk_full(error) or isinstance(error, PermissionError):
+        place = f"{constants.HF_HUB_CACHE} ({getattr(error, 'strerror', '')})"
+        return MltopError(f"Cannot store {repo} in {place}. Set HF_HOME to a folder with room.")
+    answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
+    if isinstance(answer, GatedRepoError):
+        page = f"{constants.ENDPOINT}/{repo}"
+        return InputError(f"The model {repo} is gated. Accept its terms at {page}, then run `hf auth login`.")
+    if isinstance(answer, HfHubHTTPError) and answer.response.status_code in (401, 403, 404):
+        return InputError(
+            f"The model {repo!r} was not found: it is not a folder, and the hub has no such public model. "
+            "Check the spelling, or run `hf auth login` if it is private."
+        )
+    why = (
+        "HF_HUB_OFFLINE is set" if isinstance(error, OfflineModeIsEnabled) else str(error).partition("\n")[0]
+    )
+    return InputError(
+        f"Cannot download {repo} from {constants.ENDPOINT} ({why or type(error).__name__}), and it is not "
+        "in the cache. Check the network connection, or name a folder that holds the model."
+    )

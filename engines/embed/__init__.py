@@ -1,0 +1,1 @@
+"""Embedding speed and quality across variants."""

@@ -1,0 +1,62 @@
+"""Tiny random checkpoints of real architectures, with a real tokenizer. Nothing is downloaded."""
+
+import atexit
+import json
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from mltop.engines.bench.texts import calibration_text
+
+VOCABULARY = 512
+SHAPE = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "max_position_embeddings": 2048,
+    "vocab_size": VOCABULARY,
+    # Larger than usual, so that the output depends on the context.
+    "initializer_range": 0.08,
+}
+
+
+def tiny_model(folder, architecture="llama", *, headless=False, seed=0, **config):
+    """Writes a checkpoint and returns its folder. A headless one has no `model.` prefix either."""
+    import torch
+    from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+
+    special = {"bos_token_id": 0, "eos_token_id": 0, "tie_word_embeddings": False}
+    settings = AutoConfig.for_model(architecture, **SHAPE | special | config)
+    torch.manual_seed(seed)
+    (AutoModel if headless else AutoModelForCausalLM).from_config(settings).save_pretrained(folder)
+    _tokenizer().save_pretrained(folder)
+    return Path(folder)
+
+
+@cache
+def shared_model(architecture="llama", **options):
+    """Built once for all tests, in a folder named `tiny-<architecture>`. Copy it before changing it."""
+    root = tempfile.mkdtemp(prefix="mltop-models-")
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    return tiny_model(Path(root, f"tiny-{architecture}"), architecture, **options)
+
+
+def edit_config(folder, **changes):
+    path = Path(folder, "config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@cache
+def _tokenizer():
+    from tokenizers import ByteLevelBPETokenizer, Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    end = "<|endoftext|>"
+    trained = ByteLevelBPETokenizer()
+    trained.train_from_iterator([calibration_text()], VOCABULARY, special_tokens=[end], show_progress=False)
+    tokenizer = Tokenizer.from_str(trained.to_str())
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=end, eos_token=end, pad_token=end)
