@@ -1,0 +1,1 @@
+"""Finds trouble in a run, from its events alone."""

@@ -1,0 +1,105 @@
+"""Values that are wrong in themselves: NaN, infinity, a loss of exactly 0, or against a user's rule."""
+
+import math
+import operator
+
+import numpy as np
+
+from mltop.sessions.alerts.detectors.base import Calm, Incidents, Points
+from mltop.sessions.alerts.options import Rule
+from mltop.sessions.format.events import Event
+from mltop.sessions.text import number, quantity
+
+_QUIET_POINTS = 10
+_COMPARISONS = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+class NonFinite:
+    def __init__(self, *, vital: bool) -> None:
+        # A gradient norm overflows now and then in float16, and many a metric is 0/0 on some batches.
+        self._incidents = Incidents(_QUIET_POINTS, backoff=1 if vital else 10)
+
+    def scan(self, points: Points) -> list[Event]:
+        return [
+            points.alert("nonfinite", at, f"{points.series} is {number(float(points.value[at]))}")
+            for at in self._incidents.openings(~np.isfinite(points.value))
+        ]
+
+    def calm(self) -> Calm:
+        return Calm()
+
+    def rewind(self) -> None:
+        pass
+
+
+class DeadLoss:
+    """Hugging Face's Trainer leaves NaN out of the loss that it logs, so a dead run shows 0.0.
+
+    A loss that fades to 0 through rounding, or that is often 0 or negative, as in RL, is left alone.
+    """
+
+    _HEALTHY = 0.01
+    _FROM_THE_START = 3
+
+    def __init__(self) -> None:
+        self._last = math.nan
+        self._opening_zeros = 0
+        self._armed = True
+
+    def scan(self, points: Points) -> list[Event]:
+        if not self._armed:
+            return []
+        stops = np.flatnonzero(points.value <= 0)
+        for at in stops[: self._FROM_THE_START].tolist():
+            before = float(points.value[at - 1]) if at else self._last
+            if points.value[at] == 0 and (math.isnan(before) or (before == 0 and self._opening_zeros)):
+                self._opening_zeros += 1
+                if self._opening_zeros < self._FROM_THE_START:
+                    continue
+            elif points.value[at] < 0 or before < self._HEALTHY or self._opening_zeros:
+                self._armed = False
+                return []
+            self._armed = False
+            text = f"{points.series} is exactly 0, which is how some trainers log a loss of NaN"
+            return [points.alert("nonfinite", at, text)]
+        self._last = float(points.value[-1])
+        return []
+
+    def calm(self) -> Calm:
+        return Calm(low=0.0) if self._armed else Calm()
+
+    def rewind(self) -> None:
+        self._armed, self._opening_zeros, self._last = True, 0, math.nan
+
+
+class BrokenRule:
+    def __init__(self, rule: Rule, unit: str) -> None:
+        self._rule, self._unit = rule, unit
+        self._incidents = Incidents(_QUIET_POINTS)
+
+    def scan(self, points: Points) -> list[Event]:
+        rule = self._rule
+        broken = _COMPARISONS[rule.comparison](points.value, rule.threshold)
+        alerts = []
+        for at in self._incidents.openings(broken):
+            text = f"{points.series} is {quantity(float(points.value[at]), self._unit)} (rule: {rule.text})"
+            alerts.append({**points.alert("rule", at, text), "rule": rule.text})
+        return alerts
+
+    def calm(self) -> Calm:
+        match self._rule.comparison[0]:
+            case ">":
+                return Calm(high=self._rule.threshold)
+            case "<":
+                return Calm(low=self._rule.threshold)
+        return Calm(points=0)
+
+    def rewind(self) -> None:
+        pass

@@ -1,0 +1,57 @@
+"""Alerts for a log that has no recorder to find them."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from mltop.sessions.alerts.monitor import Monitor
+from mltop.sessions.alerts.stall import Stall
+from mltop.sessions.format.events import Event, is_samples
+from mltop.sessions.readers.source import Feed, FeedStatus
+
+
+class AlertingFeed:
+    """Adds alerts to another feed's events. It takes no action on them."""
+
+    def __init__(
+        self, feed: Feed, rules: Iterable[str] = (), clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.feed = feed
+        self._monitor = Monitor(rules)
+        self._clock = clock
+        self._caught_up = False
+        self._last_arrival: float | None = None
+        """When data last came while we watched. A log that never grows is finished, not stalled."""
+        self._arrivals = Stall()
+
+    @property
+    def path(self) -> Path | None:
+        return self.feed.path
+
+    def read(self) -> list[Event]:
+        events = self.feed.read()
+        alerts = self._monitor.feed(events)
+        if self._caught_up and any(map(is_samples, events)):
+            self._last_arrival = self._clock()
+            self._arrivals.sign(self._last_arrival)
+        elif self._last_arrival is not None and self._monitor.expects_data:
+            alerts += self._stalls(self._clock() - self._last_arrival)
+        self._caught_up = self._caught_up or self.feed.status().loaded >= 1
+        return [*events, *alerts] if alerts else events
+
+    def status(self) -> FeedStatus:
+        return self.feed.status()
+
+    def read_output(self, start: int, end: int) -> bytes:
+        return self.feed.read_output(start, end)
+
+    def _stalls(self, silence_s: float) -> list[Event]:
+        # Writers flush in bursts, so a stall must be one by the cadence of arrivals too.
+        found = self._arrivals.tick(self._clock())
+        step = int(self._monitor.step) if math.isfinite(self._monitor.step) else None
+        if not found:
+            return []
+        if math.isfinite(self._monitor.last_time):
+            return self._monitor.tick(self._monitor.last_time + silence_s)
+        return [{**alert, "time": None, "since": None, "step": step} for alert in found]
