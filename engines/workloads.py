@@ -26,6 +26,8 @@ class Workload:
     """`plan(runner, config) -> Ending`, run in the recorder, for work that takes several processes."""
     benchmark: bool = False
     """It goes under `mltop bench`, and waits for other benchmarks on its host."""
+    controls: tuple[str, ...] = ("pause",)
+    """The requests that it obeys besides a stop: pause, checkpoint."""
 
     def config_class(self) -> "type[Config]":
         found: type[Config] = resolve_name(self.config)
@@ -65,6 +67,7 @@ BUILT_IN = (
         summary="Train a masked-diffusion language model.",
         config="mltop.engines.train.config:TrainConfig",
         plan="mltop.engines.train.plan:plan",
+        controls=("pause", "checkpoint"),
     ),
 )
 

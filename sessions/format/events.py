@@ -40,6 +40,11 @@ def column(cells: Any) -> Any:
     return [cells] if cells is None or isinstance(cells, int | float | str) else cells
 
 
+def too_deep(value: Any, room: int = MAX_NESTING) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return room < 0 or any(too_deep(item, room - 1) for item in items if isinstance(item, dict | list))
+
+
 def encode(event: Mapping[str, Any]) -> bytes:
     """One line of strict JSON."""
     try:

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from mltop.sessions.format.events import ACTIVE_STATES, Event, is_alert
+from mltop.sessions.format.events import ACTIVE_STATES, FINAL_STATES, Event, is_alert
 
 Row = Mapping[str, Any]
+
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError, IndexError)
+"""What an event with missing or mistyped fields raises."""
 
 _REPLACED: dict[str, tuple[type, ...]] = {
     "id": (str,),
@@ -16,6 +19,19 @@ _REPLACED: dict[str, tuple[type, ...]] = {
     "table": (dict,),
 }
 _MERGED = ("config", "environment", "roles", "units", "limits")
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    total: float | None = None
+    unit: str = "steps"
+    label: str = ""
+    eta_s: float | None = None
+
+    @property
+    def fraction(self) -> float | None:
+        return min(max(self.done / self.total, 0.0), 1.0) if self.total else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +46,7 @@ class Facts:
     state: str | None = None
     """None for a source that does not say, such as another tool's log."""
     cause: str | None = None
-    """Why it failed: exception, input, oom, signal or exit."""
+    """Why it failed: exception, input, oom, signal or exit. A run that `--stop-on` stopped has `alert`."""
     detail: str = ""
     exit_code: int | None = None
     state_time: float | None = None
@@ -55,7 +71,7 @@ class Facts:
         return self.state in ACTIVE_STATES
 
     def after(self, event: Event) -> Self:
-        """Raises KeyError, TypeError or ValueError if the event is malformed."""
+        """Raises one of MALFORMED for a bad event."""
         match event["kind"]:
             case "header":
                 return self._after_header(event)
@@ -63,7 +79,7 @@ class Facts:
                 return self._after_meta(event)
             case "state":
                 return self._after_state(event)
-            case "phase":
+            case "phase" if self.state not in FINAL_STATES:
                 return replace(self, phase=str(event["name"]), phase_detail=str(event.get("text", "")))
             case "result":
                 return self._after_result(event)
@@ -90,6 +106,8 @@ class Facts:
 
     def _after_state(self, event: Event) -> Self:
         state, cause, code = str(event["state"]), event.get("cause"), event.get("exit_code")
+        if self.state_time is not None and event.get("time") is not None and event["time"] < self.state_time:
+            return self  # streams are read one after another, so an older event may come later
         over = state not in ACTIVE_STATES
         return replace(
             self,

@@ -1,26 +1,13 @@
 """How far a run has come, and when it will end."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from mltop.sessions.model.facts import Progress
 from mltop.sessions.model.series import Series
 
 _RATE_WINDOW_S = 600.0
-
-
-@dataclass(frozen=True)
-class Progress:
-    done: float
-    total: float | None = None
-    unit: str = "steps"
-    label: str = ""
-    eta_s: float | None = None
-
-    @property
-    def fraction(self) -> float | None:
-        return min(max(self.done / self.total, 0.0), 1.0) if self.total else None
 
 
 def measure_progress(reports: Series, steps: Series | None, running_since: float | None) -> Progress | None:

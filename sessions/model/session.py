@@ -5,14 +5,12 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from mltop.sessions.errors import InputError
-from mltop.sessions.format.events import MAX_SERIES, Event
+from mltop.sessions.format.events import MAX_SERIES, Event, too_deep
 from mltop.sessions.model.batches import Columns, columns_of, gather
-from mltop.sessions.model.facts import Facts
+from mltop.sessions.model.facts import MALFORMED, Facts
 from mltop.sessions.model.roles import assign_roles
 from mltop.sessions.model.series import Marks, SeriesBuffer
 from mltop.sessions.model.snapshot import Snapshot
-
-MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 class Session:
@@ -24,6 +22,8 @@ class Session:
         self.progress_reports = SeriesBuffer("progress")
         self.output_offsets = SeriesBuffer("output")
         self.damaged = 0
+        self.chosen_roles: dict[str, str] = {}
+        """The viewer's own choice, which wins over the source's."""
         self._roles: tuple[object, dict[str, str | None]] = (None, {})
 
     def apply(self, events: list[Event]) -> None:
@@ -49,7 +49,7 @@ class Session:
     def _assigned_roles(self) -> dict[str, str | None]:
         basis = (len(self.series), self.facts.roles)
         if basis != self._roles[0]:
-            self._roles = (basis, assign_roles(self.series, self.facts.roles))
+            self._roles = (basis, assign_roles(self.series, {**self.facts.roles, **self.chosen_roles}))
         return self._roles[1]
 
     def _add_samples(self, events: list[Event], marks: Marks) -> None:
@@ -86,7 +86,7 @@ class Session:
                     progress.append({"time": time, "step": done, "values": {"": total}, "marks": marks})
                 elif event["kind"] == "output":
                     output.append({"time": time, "step": step, "values": {"": int(event["offset"])}})
-                elif isinstance(event["kind"], str):
+                elif isinstance(event["kind"], str) and not too_deep(event):
                     self.facts = self.facts.after(event)
                     insort(self.events, event, key=lambda known: known.get("time") or 0)
                 else:

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from mltop.sessions.format.events import Event, is_alert
-from mltop.sessions.model.facts import Facts
-from mltop.sessions.model.progress import Progress, measure_progress
+from mltop.sessions.model.facts import Facts, Progress
+from mltop.sessions.model.progress import measure_progress
 from mltop.sessions.model.series import Series
 from mltop.sessions.model.table import TableSpec
 

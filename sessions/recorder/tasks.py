@@ -25,13 +25,18 @@ class Task:
     log_copy: Path | None = None
     """A file to which this process's share of the output is appended too."""
 
+    @property
+    def grace_s(self) -> float:
+        """How long it may take to stop before it is killed."""
+        return 600.0 if self.saves else 2.0
+
 
 @dataclass(frozen=True)
 class Ending:
     """How an engine process, or a whole run, ended."""
 
     state: Literal["finished", "stopped", "failed"] = "finished"
-    cause: Literal["exception", "input", "oom", "signal", "exit"] | None = None
+    cause: Literal["exception", "input", "oom", "signal", "exit", "alert"] | None = None
     text: str = ""
     exit_code: int | None = None
     value: Any = None

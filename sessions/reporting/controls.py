@@ -3,7 +3,7 @@
 import time
 from typing import Literal
 
-Action = Literal["stop", "pause", "continue", "checkpoint"]
+Action = Literal["stop", "kill", "pause", "continue", "checkpoint"]
 
 
 class Stopped(BaseException):
@@ -21,7 +21,7 @@ class Controls:
         self._checkpoints_asked = self._checkpoints_taken = 0
 
     def request(self, action: str, reason: str = "") -> None:
-        if action == "stop":
+        if action in ("stop", "kill"):
             self.reason, self.stop = self.reason or reason, True
         elif action == "checkpoint":
             self._checkpoints_asked += 1

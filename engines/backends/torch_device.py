@@ -1,0 +1,107 @@
+"""Chooses and sets up torch's device for an engine process."""
+
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from mltop.engines.backends import process
+from mltop.engines.options import Config
+from mltop.sessions.errors import InputError
+from mltop.sessions.reporting.reporter import Reporter
+from mltop.sessions.sensors.limits import memory_limit_bytes, usable_cores
+
+
+@dataclass
+class Device:
+    torch: "torch.device"
+    dtype: "torch.dtype"
+    name: str
+    total_bytes: int
+    """All that it has, or the --memory-limit if that is less."""
+    _seen_peak: int = 0
+
+    @property
+    def kind(self) -> str:
+        return self.torch.type
+
+    def synchronize(self) -> None:
+        if self.kind == "cuda":
+            torch.cuda.synchronize(self.torch)
+        elif self.kind == "mps":
+            torch.mps.synchronize()
+
+    def reset_peak(self) -> None:
+        self._seen_peak = 0
+        process.reset_peak_rss()
+        if self.kind == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.torch)
+
+    def allocated_bytes(self) -> int:
+        """The framework's tensors on an accelerator. torch keeps no count on a CPU, so there it is the RSS."""
+        if self.kind == "cuda":
+            return torch.cuda.memory_allocated(self.torch)
+        now = torch.mps.current_allocated_memory() if self.kind == "mps" else process.rss_bytes()
+        self._seen_peak = max(self._seen_peak, now)
+        return now
+
+    def peak_bytes(self) -> int:
+        """Since `reset_peak`. MPS keeps no peak, so there it is the most that `allocated_bytes` has seen."""
+        if self.kind == "cuda":
+            return torch.cuda.max_memory_allocated(self.torch)
+        if self.kind == "mps":
+            return max(self.allocated_bytes(), self._seen_peak)
+        return process.peak_rss_bytes()
+
+
+def prepare(config: Config, report: Reporter, local_rank: int | None = None) -> Device:
+    place = _choose(config.device, local_rank)
+    torch.set_num_threads(config.threads or max(usable_cores() - 1, 1))
+    torch.manual_seed(config.seed)
+    # Half precision is many times slower than float32 on most CPUs.
+    automatic = torch.float32 if place.type == "cpu" else torch.float16
+    dtype = automatic if config.dtype == "auto" else getattr(torch, config.dtype)
+    name, total = _inspect(place)
+    if config.memory_limit:
+        _limit(place, config.memory_limit, total, report)
+    if not report.rank:
+        used = {"device": str(place), "device_name": name, "dtype": str(dtype).removeprefix("torch.")}
+        versions = {"torch": str(torch.__version__), "engine_python": platform.python_version()}
+        report.describe(environment={**used, "threads": torch.get_num_threads(), **versions})
+    return Device(place, dtype, name, min(total, config.memory_limit or total))
+
+
+def _choose(wanted: str, local_rank: int | None) -> torch.device:
+    if wanted == "auto":
+        # Ranks cannot share MPS: it has no collectives.
+        mps = local_rank is None and torch.backends.mps.is_available()
+        wanted = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+    if wanted == "mps" and not torch.backends.mps.is_available():
+        raise InputError("--device mps needs Apple silicon and a torch built for it. Try --device cpu.")
+    if not wanted.startswith("cuda"):
+        return torch.device(wanted)
+    index = int(wanted.partition(":")[2] or 0) + (local_rank or 0)
+    if index >= torch.cuda.device_count():
+        found = f"torch {torch.__version__} sees {torch.cuda.device_count()} CUDA devices"
+        raise InputError(f"There is no device cuda:{index}: {found}. Try --device cpu, or `mltop doctor`.")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def _inspect(place: torch.device) -> tuple[str, int]:
+    if place.type == "cuda":
+        properties = torch.cuda.get_device_properties(place)
+        return properties.name, properties.total_memory
+    if place.type == "mps":
+        return "Apple GPU", torch.mps.recommended_max_memory()
+    return "CPU", memory_limit_bytes()
+
+
+def _limit(place: torch.device, limit_bytes: int, total_bytes: int, report: Reporter) -> None:
+    share = min(limit_bytes / total_bytes, 1.0)
+    if place.type == "cuda":
+        torch.cuda.set_per_process_memory_fraction(share, place)
+    elif place.type == "mps":
+        torch.mps.set_per_process_memory_fraction(share)
+    else:
+        process.limit_memory(limit_bytes, report)

@@ -1,0 +1,114 @@
+"""Starts and resumes workloads. The caller gets a session's folder back at once, and owns nothing."""
+
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from mltop.engines.extras import require
+from mltop.engines.options import Config
+from mltop.engines.workloads import Workload, find_workload, workloads
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.format.layout import create_folder, latest_attempt
+from mltop.sessions.format.secrets import MASK
+from mltop.sessions.readers.lines import read_events
+from mltop.sessions.recorder.job import Job
+from mltop.sessions.recorder.starting import start_recorder
+from mltop.sessions.store.control import request
+from mltop.sessions.store.index import Entry
+from mltop.sessions.store.listing import MAX_NAME_LENGTH, read_entry
+from mltop.sessions.store.manage import clean_name, require_over
+
+_NO_ALERTS = AlertOptions()
+
+
+def launch(
+    workload: Workload, config: Config, *, name: str | None = None, alerts: AlertOptions = _NO_ALERTS
+) -> Path:
+    check(config)
+    name = clean_name(default_name(workload, config) if name is None else name)
+    folder = create_folder()
+    try:
+        start_recorder(folder, replace(_job(workload, config, alerts), name=name))
+    except MltopError as error:
+        if "recorder.log" not in str(error):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
+
+
+def resume(folder: Path, *, force: bool = False, alerts: AlertOptions = _NO_ALERTS) -> None:
+    """Continues a paused run, or runs the plan again, as a new attempt, for a stopped or dead one."""
+    entry = read_entry(folder)
+    if entry.state == "paused":
+        request(folder, "continue")
+        return
+    if entry.active:
+        raise InputError(f"{entry.name} is already {entry.state}. See it with: mltop watch {folder.name}")
+    require_over(entry, "resume", force=force)
+    workload, config, earlier_alerts = stored_launch(entry)
+    if entry.state == "finished" and all(
+        row.get("status") in (None, "ok", "skipped") for row in entry.results
+    ):
+        raise InputError(f"{entry.name} has finished, so there is nothing to resume.")
+    check(config)
+    job = _job(workload, config, earlier_alerts if alerts == _NO_ALERTS else alerts)
+    start_recorder(folder, replace(job, attempt=latest_attempt(folder) + 1))
+
+
+def stored_launch(entry: Entry) -> tuple[Workload, Config, AlertOptions]:
+    """What the session was last started with. Its `config` may since have gained what the engine resolved."""
+    if entry.workload not in workloads():
+        raise InputError(
+            f"mltop did not start {entry.name}, so it cannot resume it. Start it again with "
+            f"`mltop run --continue {entry.path.name}` or `mltop.init(resume=...)`."
+        )
+    workload = find_workload(entry.workload)
+    launches = [
+        one for events in read_events(entry.path, samples=False) for one in events if one["kind"] == "launch"
+    ]
+    config_class = workload.config_class()
+    known = {option.name for option in config_class.options()}
+    stored = launches[-1] if launches else {"config": entry.config}
+    config = config_class.parse({key: value for key, value in stored["config"].items() if key in known})
+    return workload, config, _stored_alerts(stored.get("alerts", {}))
+
+
+def check(config: Config) -> None:
+    """Raises InputError for what would make the run fail at once."""
+    if config.python is None:
+        require(config.extras())
+    elif not shutil.which(config.python):
+        raise InputError(
+            f"--python {config.python} is not a program. Give the path of an environment's bin/python."
+        )
+    config.check_inputs()
+
+
+def default_name(workload: Workload, config: Config) -> str:
+    return "-".join(filter(None, [workload.name, config.title()]))[:MAX_NAME_LENGTH]
+
+
+def _stored_alerts(stored: Mapping[str, Any]) -> AlertOptions:
+    hook = stored.get("on_alert")
+    hook = None if hook and MASK in hook else hook  # without its secret it could only fail
+    return AlertOptions(tuple(stored.get("rules", ())), tuple(stored.get("stop_on", ())), hook)
+
+
+def _job(workload: Workload, config: Config, alerts: AlertOptions) -> Job:
+    return Job(
+        driver="mltop.engines.driver:drive",
+        arguments={"workload": workload, "config": config, "alerts": asdict(alerts)},
+        workload=workload.name,
+        config=config.to_json(),
+        environment={
+            "command": ["mltop", *sys.argv[1:]],
+            "cwd": str(Path.cwd()),
+            "controls": workload.controls,
+        },
+        state="queued" if workload.benchmark else "running",
+        alerts=alerts,
+    )

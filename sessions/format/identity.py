@@ -1,0 +1,79 @@
+"""Tells a process from a later one that has reused its pid."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+Presence = Literal["alive", "dead", "rebooted", "elsewhere"]
+
+
+@dataclass(frozen=True)
+class Identity:
+    host: str
+    pid: int
+    started: float | None
+    boot: str = ""
+    namespace: str = ""
+    """A container may share its host's name and boot, but has pids of its own."""
+
+    @classmethod
+    def of(cls, pid: int | None = None) -> "Identity":
+        pid = os.getpid() if pid is None else pid
+        return cls(host_name(), pid, _start_time(pid), *_this_system())
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Identity":
+        system = str(fields.get("boot", "")), str(fields.get("namespace", ""))
+        return cls(str(fields["host"]), int(fields["pid"]), fields.get("started"), *system)
+
+    def presence(self) -> Presence:
+        boot, namespace = _this_system()
+        if self.host != host_name():
+            return "elsewhere"
+        if self.boot != boot:
+            return "rebooted"
+        if self.namespace != namespace:
+            return "elsewhere"
+        return "alive" if self.started is not None and _start_time(self.pid) == self.started else "dead"
+
+    @property
+    def alive(self) -> bool:
+        return self.presence() == "alive"
+
+
+def host_name() -> str:
+    return os.uname().nodename.split(".")[0] or "localhost"
+
+
+@cache
+def _this_system() -> tuple[str, str]:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return boot, str(Path("/proc/self/ns/pid").readlink())
+    except OSError:
+        return "", ""  # macOS, where start times are absolute and need neither
+
+
+def _start_time(pid: int) -> float | None:
+    """None for a process that is gone, or a zombie."""
+    if not _this_system()[0]:
+        return _start_time_without_proc(pid)
+    try:
+        # Ticks since boot, which a change of the wall clock leaves alone.
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if not fields or fields[0] in (b"Z", b"X") else int(fields[19])
+
+
+def _start_time_without_proc(pid: int) -> float | None:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
+    except (psutil.Error, ValueError):
+        return None

@@ -1,0 +1,94 @@
+"""The names of the files in a session's folder."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from mltop.sessions.errors import InputError
+from mltop.sessions.paths import sessions_dir
+
+INDEX = "session.json"
+OUTPUT = "output.log"
+RECORDER_LOG = "recorder.log"
+NAME = "name.txt"
+CONTROL = "control"
+CHECKPOINTS = "checkpoints"
+
+_STREAM = re.compile(r"events(?:-(\d+))?.*\.jsonl")
+
+
+def create_folder() -> Path:
+    """A new, private session folder. Its name is the session's id."""
+    root = sessions_dir()
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        while True:
+            # A letter comes first, so that an id is never taken for a SLURM job's.
+            folder = root / ("abcdef"[os.urandom(1)[0] % 6] + os.urandom(4).hex()[:7])
+            with suppress(FileExistsError):
+                folder.mkdir(mode=0o700)
+                return folder
+    except OSError as error:
+        raise InputError(
+            f"Cannot make a session in {root}: {error.strerror}. Set MLTOP_DIR to a folder that can be written to."
+        ) from None
+
+
+def stream_path(folder: Path, attempt: int, writer: str = "") -> Path:
+    """The stream with no `writer` is the owner's: whoever creates it owns the attempt."""
+    suffix = "-" + re.sub(r"[^\w.-]", "_", writer) if writer else ""
+    return folder / f"events-{attempt:03}{suffix}.jsonl"
+
+
+def list_streams(folder: Path) -> list[tuple[int, Path]]:
+    """Each stream with its attempt, the oldest attempt first, and each owner before the others."""
+    with os.scandir(folder) as entries:
+        matches = [match for entry in entries if (match := _STREAM.fullmatch(entry.name))]
+    found = sorted((int(match[1] or 0), match[0].removesuffix(".jsonl")) for match in matches)
+    return [(attempt, folder / f"{stem}.jsonl") for attempt, stem in found]
+
+
+def latest_attempt(folder: Path) -> int:
+    return max((attempt for attempt, _ in list_streams(folder)), default=0)
+
+
+def is_session(folder: Path) -> bool:
+    """Another tool's `events.jsonl` has no attempt in its name."""
+    try:
+        return latest_attempt(folder) > 0
+    except OSError:
+        return False
+
+
+def open_output(folder: Path) -> int:
+    """A descriptor that appends to the run's output."""
+    return os.open(folder / OUTPUT, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+def read_range(path: Path, start: int, end: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(max(end - start, 0))
+    except OSError:
+        return b""
+
+
+def file_size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Readers see the old content or the new, never a part."""
+    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise

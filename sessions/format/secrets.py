@@ -1,0 +1,77 @@
+"""Masks tokens and passwords in what is stored: command lines, configs and the environment."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+MASK = "***"
+
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:token|secret|password|passwd|pwd|passphrase|credentials?|authorization|auth|apikey"
+    r"|(?:api|access|secret|private|account|license|wandb|hf|openai|ssh)_key)$"
+)
+# In machine learning most tokens are pieces of text.
+_TEXT_TOKEN = re.compile(
+    r"(?:^|_)(?:pad|eos|bos|unk|sep|cls|mask|eot|eod|start|end|stop|special|image|video|audio|per|next|first|last)_token$"
+)
+_KNOWN_SHAPES = re.compile(
+    r"\b(?:hf_[A-Za-z0-9]{20,}|sk-[\w-]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}"
+    r"|xox[abprs]-[\w-]{10,}|wandb_v1_\w{20,}|AKIA[A-Z0-9]{16})"
+    r"|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
+)
+_AFTER_PREFIX = re.compile(
+    r"(\bBearer\s+|\bAuthorization:\s*(?:Basic|token)\s+)[\w.~+/=-]{8,}", re.IGNORECASE
+)
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,256}:)[^/\s@]{1,256}(?=@)")
+_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s&"',;]+)"""
+_NAME = re.compile(r"""(?<![\w.-])(?:(--[\w.-]{1,80})[ \t]+(?!-)|([\w.-]{1,80})(?:=|["']:\s*|:[ \t]+))""")
+
+
+def is_secret_name(name: str) -> bool:
+    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return bool(_SECRET_NAME.search(words)) and not _TEXT_TOKEN.search(words)
+
+
+def mask(value: Any) -> Any:
+    """A copy of plain JSON data. Numbers stay unless their name says password, since `per_token` is a count."""
+    if isinstance(value, dict):
+        return {key: MASK if _hides(str(key), item) else mask(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (
+            mask_command(value)
+            if all(isinstance(item, str) for item in value)
+            else [mask(item) for item in value]
+        )
+    return mask_text(value) if isinstance(value, str) else value
+
+
+def mask_command(words: Sequence[str]) -> list[str]:
+    masked = []
+    for before, word in zip(["", *words], words, strict=False):
+        name, equals, _ = word.partition("=")
+        if (
+            before.startswith("-")
+            and "=" not in before
+            and is_secret_name(before)
+            and not word.startswith("--")
+        ):
+            masked.append(MASK)
+        elif equals and " " not in name and is_secret_name(name):
+            masked.append(f"{name}={MASK}")
+        else:
+            masked.append(mask_text(word))
+    return masked
+
+
+def mask_text(text: str) -> str:
+    text = _URL_PASSWORD.sub(rf"\1{MASK}", _AFTER_PREFIX.sub(rf"\1{MASK}", _KNOWN_SHAPES.sub(MASK, text)))
+    for name in reversed(list(_NAME.finditer(text))):
+        if is_secret_name(name[1] or name[2]) and (value := re.compile(_VALUE).match(text, name.end())):
+            text = text[: value.start()] + MASK + text[value.end() :]
+    return text
+
+
+def _hides(name: str, value: Any) -> bool:
+    if isinstance(value, bool) or value in (None, "") or not is_secret_name(name):
+        return False
+    return isinstance(value, str) or "pass" in name.lower()

@@ -1,0 +1,71 @@
+"""What only an attempt's owner does: keep the index, and find alerts in every writer's events."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from mltop.sessions.alerts.actions import run_hook
+from mltop.sessions.alerts.monitor import Monitor
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.format.events import Event
+from mltop.sessions.format.layout import OUTPUT, list_streams
+from mltop.sessions.readers.lines import StreamTail
+from mltop.sessions.store.index import Ledger, write_index
+from mltop.sessions.store.liveness import HEARTBEAT_S
+
+_INDEX_INTERVAL_S = 2.0
+# Parsed events take ten times the room of their text, and the recorder must stay small.
+_PIECE_BYTES = 2**17
+
+
+class Ownership:
+    def __init__(
+        self, folder: Path, attempt: int, alerts: AlertOptions, stop: Callable[[Event], None]
+    ) -> None:
+        self.ledger = Ledger()
+        self._folder, self._attempt, self._alerts, self._stop = folder, attempt, alerts, stop
+        self._monitor = Monitor(alerts.rules)
+        self._tails: dict[Path, StreamTail] = {}
+        self._indexed = (0.0, self.ledger.facts, 0.0)
+
+    def recall_earlier_attempts(self) -> None:
+        """Their alerts were raised at the time. They are seen again only so that a rewind can be told."""
+        for attempt, path in list_streams(self._folder):
+            for events in StreamTail(path).pieces(_PIECE_BYTES) if attempt < self._attempt else ():
+                self.ledger.add(events)
+                self._monitor.feed(events)
+
+    def read_other_writers(self, own: Collection[Path]) -> Iterator[list[Event]]:
+        """What is new in the streams that this process does not write."""
+        for attempt, path in list_streams(self._folder):
+            if attempt == self._attempt and path not in own:
+                yield from self._tails.setdefault(path, StreamTail(path)).pieces(_PIECE_BYTES)
+
+    def observe(self, events: list[Event]) -> list[Event]:
+        """Returns the alerts that these events raise."""
+        self.ledger.add(events)
+        return self._raise(self._monitor.feed(events))
+
+    def tick(self, now: float) -> list[Event]:
+        return self._raise(self._monitor.tick(now))
+
+    def update_index(self, *, force: bool = False) -> None:
+        written, facts, session_time = self._indexed
+        age = time.monotonic() - written
+        moved = session_time != self.ledger.time and age >= _INDEX_INTERVAL_S
+        if force or moved or facts is not self.ledger.facts or age >= HEARTBEAT_S:
+            self._indexed = (time.monotonic(), self.ledger.facts, self.ledger.time)
+            with suppress(OSError):  # a full disk: the old index stays, and this is tried again
+                write_index(self._folder, self.ledger)
+
+    def _raise(self, alerts: list[Event]) -> list[Event]:
+        self.ledger.add(alerts)
+        facts = self.ledger.facts
+        for alert in alerts:
+            if self._alerts.on_alert:
+                session = {"id": facts.id, "name": facts.name, "path": str(self._folder)}
+                run_hook(self._alerts.on_alert, alert, session, self._folder / OUTPUT)
+            if alert["kind"] in self._alerts.stop_on or "any" in self._alerts.stop_on:
+                self._stop(alert)
+        return alerts

@@ -1,0 +1,233 @@
+"""One attempt, as it is being recorded. A driver feeds it events and tells it which processes to watch."""
+
+import os
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from mltop.sessions.format import layout
+from mltop.sessions.format.events import Event, plain
+from mltop.sessions.format.identity import host_name
+from mltop.sessions.format.secrets import mask
+from mltop.sessions.format.stream import StreamWriter
+from mltop.sessions.model.facts import Facts
+from mltop.sessions.recorder.job import Job
+from mltop.sessions.recorder.ownership import Ownership
+from mltop.sessions.recorder.tasks import Ending
+from mltop.sessions.reporting.reporter import Reporter
+from mltop.sessions.sensors.environment import describe_git, describe_machine, describe_slurm
+from mltop.sessions.sensors.system import SystemSensor
+from mltop.sessions.store.control import Inbox
+from mltop.sessions.store.timeline import continue_timeline
+
+_TICK_S = 0.25
+_SYNC_S = 30.0
+_FULL_DISK_PATIENCE_S = 3600.0
+
+
+class Recording:
+    """A thread of its own samples the system, reads requests, follows other writers and raises alerts."""
+
+    def __init__(self, folder: Path, job: Job) -> None:
+        self.folder, self.job, self.attempt = folder, job, job.attempt
+        self.listeners: list[Callable[[str], None]] = []
+        """Each is told of every request: stop, kill, pause, continue, checkpoint."""
+        self._lock = threading.RLock()
+        self._requests: deque[str] = deque()
+        self._inbox = Inbox(folder, job.attempt)
+        self._roots: frozenset[psutil.Process] = frozenset()
+        self._stopping_alert: Event | None = None
+        self._output_size = layout.file_size(folder / layout.OUTPUT)
+        self._closing = threading.Event()
+        self._faults: set[str] = set()
+
+        self.created, self.clock = continue_timeline(folder, job.attempt, job.created)
+        writer = "" if job.owner else f"system-{host_name()}-{os.getpid()}"
+        self._writers = {0: StreamWriter(folder, job.attempt, self.clock, writer=writer)}
+        self._owner = Ownership(folder, job.attempt, job.alerts, self._stop_for) if job.owner else None
+        self._sensor = SystemSensor(folder) if job.samples_system else None
+        self.report = Reporter(self.emit, self.clock)
+        self.controls = self.report.controls
+        self._begin()
+        self._ticker = threading.Thread(target=self._tick_until_closed, name="mltop-ticker", daemon=True)
+        self._ticker.start()
+
+    @property
+    def facts(self) -> Facts:
+        """From every writer's events, as far as they have been read. Blank on a run's other hosts."""
+        self.report.flush()
+        return self._owner.ledger.facts if self._owner else Facts()
+
+    def emit(self, events: list[Event], rank: int = 0) -> None:
+        """Writes events that carry their own times. Safe from any thread."""
+        events = [
+            mask(event) if event.get("kind") in ("meta", "state", "launch") else event for event in events
+        ]
+        with self._lock:
+            if rank not in self._writers:
+                with suppress(OSError):
+                    self._writers[rank] = StreamWriter(
+                        self.folder, self.attempt, self.clock, writer=f"rank{rank}", rank=rank
+                    )
+            self._writers.get(rank, self._writers[0]).write(events)
+            self._observe(events)
+
+    def print(self, text: str) -> None:
+        with suppress(OSError), open(layout.open_output(self.folder), "wb") as output:
+            output.write(text.encode(errors="replace"))
+
+    def watch(self, pid: int) -> None:
+        """Counts this process and its descendants in the run's CPU and memory."""
+        with suppress(psutil.Error), self._lock:
+            self._roots |= {psutil.Process(pid)}
+
+    def unwatch(self, pid: int) -> None:
+        with self._lock:
+            self._roots = frozenset(root for root in self._roots if root.pid != pid)
+
+    def ask(self, action: str, reason: str = "") -> None:
+        """As if the user had. Takes no lock, so a signal handler may call it."""
+        self.controls.request(action, reason)
+        self._requests.append(action)
+
+    def catch_up(self) -> None:
+        """Reads the other writers' streams to their ends, so that `facts` is up to date."""
+        with self._lock:
+            own = {writer.path for writer in self._writers.values()}
+            for events in self._owner.read_other_writers(own) if self._owner else ():
+                self._observe(events)
+
+    def close(self, ending: Ending) -> None:
+        self._closing.set()
+        self._ticker.join(30)
+        self.report.close()
+        if self._owner:
+            self._safely(self.catch_up)
+            self._note_output()
+            self.emit([self._final_event(ending)])
+        self._wait_for_room()
+        with self._lock:
+            if self._owner:
+                self._owner.update_index(force=True)
+            for writer in self._writers.values():
+                writer.sync()
+                writer.close()
+
+    def _begin(self) -> None:
+        job = self.job
+        if self._sensor:
+            roles = {"memory": self._sensor.prefix + "memory"} if job.owner else None
+            self.report.describe(units=self._sensor.units(), limits=self._sensor.limits(), roles=roles)
+        if self._owner is None:
+            return
+        self._owner.recall_earlier_attempts()
+        self._owner.observe([self._writers[0].header])
+        with suppress(OSError):
+            (self.folder / layout.CONTROL).mkdir(mode=0o700, exist_ok=True)  # while there is room for it
+        here = (
+            {**describe_machine(), "git": describe_git(), "slurm": describe_slurm()}
+            if job.samples_system
+            else {}
+        )
+        named = {key: value for key, value in (("name", job.name), ("workload", job.workload)) if value}
+        described = plain({"config": job.config, "environment": {**here, **job.environment}})
+        # A script may have been logging since before its recorder was up.
+        start = 0.0 if job.attempt == 1 else self._writers[0].header["time"]
+        self.emit(
+            [
+                {"kind": "meta", "time": start, "created": self.created, **named, **described},
+                {"kind": "state", "time": start, "state": job.state},
+            ]
+        )
+        for warning in job.warnings:
+            self.report.warn(warning)
+        self.report.flush()
+        if error := self._writers[0].error:
+            raise error
+        self._owner.update_index(force=True)
+
+    def _observe(self, events: list[Event]) -> None:
+        if events and (owner := self._owner):
+            self._safely(lambda: self._writers[0].write(owner.observe(events)))
+
+    def _stop_for(self, alert: Event) -> None:
+        if not self.controls.stop:
+            self._stopping_alert = alert
+            self.ask("stop", f"Stopped on an alert: {alert.get('text', alert['kind'])}")
+
+    def _final_event(self, ending: Ending) -> Event:
+        if ending.state == "stopped":
+            cause = "alert" if self._stopping_alert else ending.cause
+            ending = replace(ending, cause=cause, text=self.controls.reason or ending.text)
+        details = {"cause": ending.cause, "text": ending.text, "exit_code": ending.exit_code}
+        given = {key: value for key, value in details.items() if value not in (None, "")}
+        # Another host's clock may be ahead of ours, and the last word must be the owner's.
+        now = max(self.clock.now(), self._owner.ledger.time if self._owner else 0.0)
+        return {"kind": "state", "time": now, "state": ending.state, **given}
+
+    def _wait_for_room(self) -> None:
+        """What a full disk refused is only in our memory, so stay for a while."""
+        deadline = time.monotonic() + _FULL_DISK_PATIENCE_S
+        while any(writer.error for writer in self._writers.values()) and time.monotonic() < deadline:
+            if not self.folder.exists() or "kill" in self._inbox.poll():
+                return
+            time.sleep(_TICK_S)
+            self._write_backlog()
+
+    def _tick_until_closed(self) -> None:
+        synced = time.monotonic()
+        while not self._closing.wait(_TICK_S):
+            for duty in (self._take_requests, self._sample_system, self._write_backlog, self._own):
+                self._safely(duty)
+            if time.monotonic() - synced >= _SYNC_S:
+                synced = time.monotonic()
+                for writer in list(self._writers.values()):
+                    writer.sync()
+
+    def _take_requests(self) -> None:
+        for action in self._inbox.poll():
+            self.ask(action)
+        while self._requests:
+            action = self._requests.popleft()
+            for listener in list(self.listeners):
+                listener(action)
+
+    def _sample_system(self) -> None:
+        if self._sensor and (values := self._sensor.sample_if_due(self._roots)):
+            self.emit([{"time": self.clock.now(), "values": values}])
+
+    def _write_backlog(self) -> None:
+        with self._lock:
+            for writer in self._writers.values():
+                writer.write()
+
+    def _own(self) -> None:
+        if self._owner:
+            self._note_output()
+            self.catch_up()
+            with self._lock:
+                self._writers[0].write(self._owner.tick(self.clock.now()))
+                self._owner.update_index()
+
+    def _note_output(self) -> None:
+        size = layout.file_size(self.folder / layout.OUTPUT)
+        if size != self._output_size:
+            self._output_size = size
+            self.emit([{"kind": "output", "time": self.clock.now(), "offset": size}])
+
+    def _safely(self, duty: Callable[[], None]) -> None:
+        """A sensor or a detector that fails must not end the recording. Each fault is logged once."""
+        try:
+            duty()
+        except Exception as error:
+            if (fault := repr(error)[:80]) not in self._faults and len(self._faults) < 100:
+                self._faults.add(fault)
+                with suppress(OSError):
+                    traceback.print_exc()

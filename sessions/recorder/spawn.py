@@ -1,0 +1,73 @@
+"""Starts an engine's interpreter and hands it a multiprocessing queue.
+
+`multiprocessing.Process` would also hand over our `sys.path`, which ruins another environment's interpreter,
+and it can neither set the child's environment nor capture its first output.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from multiprocessing import context
+from multiprocessing.queues import Queue
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+from typing import Any
+
+import mltop
+from mltop.sessions.errors import InputError
+from mltop.sessions.format.clock import Clock
+from mltop.sessions.format.events import Event
+from mltop.sessions.recorder.tasks import Task
+from mltop.sessions.reporting.engine import InheritedDescriptor
+
+_BOOTSTRAP = Path(__file__).with_name("bootstrap.py")
+
+
+@dataclass
+class _Handover:
+    """What multiprocessing asks of a spawner while it pickles a queue."""
+
+    descriptors: list[int]
+    DupFd = InheritedDescriptor
+
+    def duplicate_for_child(self, descriptor: int) -> int:
+        self.descriptors.append(descriptor)
+        return descriptor
+
+
+def spawn(task: Task, queue: "Queue[list[Event]]", clock: Clock, output: int) -> "subprocess.Popen[bytes]":
+    """The child's standard input stays open as its lifeline."""
+    handover: Any = _Handover([])
+    # The arguments are unpickled apart, so that a failure to import their modules can be reported.
+    sealed = replace(task, arguments=(pickle.dumps(task.arguments),))
+    context.set_spawning_popen(handover)
+    try:
+        payload = bytes(ForkingPickler.dumps((queue, clock, sealed)))
+    finally:
+        context.set_spawning_popen(None)
+    python = task.python or sys.executable
+    try:
+        process = subprocess.Popen(
+            [python, str(_BOOTSTRAP), mltop.__path__[0]],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=handover.descriptors,
+            env={**os.environ, **task.environment},
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise InputError(f"Cannot run the interpreter {python}: {error.strerror}.") from None
+    tell(process, b"%d\n%b" % (len(payload), payload))
+    return process
+
+
+def tell(process: "subprocess.Popen[bytes]", message: bytes) -> None:
+    """If the process has died, whoever waits for it will say why."""
+    with suppress(OSError, ValueError):
+        if process.stdin:
+            process.stdin.write(message)
+            process.stdin.flush()

@@ -1,0 +1,37 @@
+"""Starts a recorder that outlives its caller and its terminal."""
+
+import os
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.format.layout import RECORDER_LOG
+from mltop.sessions.recorder.job import Job
+from mltop.sessions.recorder.logout import logout_escape
+
+READY = b"ready"
+
+
+def start_recorder(folder: Path, job: Job, *, wait: bool = True) -> None:
+    """With `wait`, returns once the session can be listed, and raises MltopError if it never will be."""
+    escape = logout_escape()
+    if escape.warning:
+        job = replace(job, warnings=(*job.warnings, escape.warning))
+    try:
+        with open(os.open(folder / RECORDER_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as log:
+            # -P: a queue.py in the user's folder must not be taken for the standard library's.
+            command = [*escape.prefix, sys.executable, "-P", "-m", "mltop.sessions.recorder", str(folder)]
+            answers = subprocess.PIPE if wait else subprocess.DEVNULL
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=answers, stderr=log, start_new_session=True
+            )
+        answer, _ = process.communicate(pickle.dumps(job))
+    except OSError as error:
+        raise MltopError(f"Cannot start the recorder in {folder}: {error.strerror}.") from None
+    if wait and answer != READY:
+        raise MltopError(
+            answer.decode(errors="replace") or f"The recorder did not start; see {folder / RECORDER_LOG}."
+        )

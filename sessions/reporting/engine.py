@@ -1,0 +1,134 @@
+"""The engine's side of its process: the queue to the recorder, and the lifeline back."""
+
+import faulthandler
+import io
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import IO, Any
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.format.events import plain
+from mltop.sessions.recorder.tasks import Ending, Task
+from mltop.sessions.reporting.controls import Controls, Stopped
+from mltop.sessions.reporting.failures import ending_for
+from mltop.sessions.reporting.reporter import Reporter
+
+
+@dataclass(frozen=True)
+class InheritedDescriptor:
+    """How an end of the queue's pipe arrives: under the number that it had in the recorder."""
+
+    number: int
+
+    def detach(self) -> int:
+        os.set_inheritable(self.number, False)
+        return self.number
+
+
+def main() -> None:
+    lifeline = _take_standard_input()
+    _forgive_output_errors()
+    faulthandler.enable(2)
+    queue, clock, task = pickle.loads(_read_exactly(lifeline, int(lifeline.readline())))
+    report = Reporter(queue.put, clock, task.rank)
+    queue.put([])  # starts the queue's thread now, before any memory limit could forbid it
+    orphaned = threading.Event()
+
+    def listen() -> None:
+        for line in lifeline:
+            report.controls.request(line.decode().strip())
+        # The recorder is dead. Nobody drains the queue, and nobody else will free the device.
+        orphaned.set()
+        queue.cancel_join_thread()
+        report.controls.request("stop", "The recorder died.")
+        time.sleep(task.grace_s)
+        _end_process_group()
+
+    threading.Thread(target=listen, name="mltop-lifeline", daemon=True).start()
+    if task.saves:
+        _turn_signals_into_requests(report.controls)
+    ending = _run(task, report)
+    if orphaned.is_set():
+        _end_process_group()
+    report.event("_ending", **vars(ending))
+    report.close()
+    queue.close()
+    # A plain join would wait for ever if the recorder died with the queue still full.
+    sender = threading.Thread(target=queue.join_thread, daemon=True)
+    sender.start()
+    while sender.is_alive():
+        sender.join(0.1)
+        if orphaned.is_set():
+            _end_process_group()
+
+
+def _run(task: Task, report: Reporter) -> Ending:
+    try:
+        arguments = pickle.loads(task.arguments[0])
+        return Ending(value=plain(resolve_name(task.entry)(report, *arguments)))
+    except Stopped:
+        return Ending("stopped", text=report.controls.reason)
+    except ModuleNotFoundError as error:
+        traceback.print_exc()
+        return Ending(
+            "failed", "input", f"{sys.executable} has no module named {error.name!r}. Install it there."
+        )
+    except BaseException as error:
+        if not isinstance(error, MltopError):
+            with suppress(MemoryError):
+                traceback.print_exc()
+        traceback.clear_frames(error.__traceback__)  # lets go of the tensors, for room to report in
+        return ending_for(error)
+
+
+def _take_standard_input() -> IO[bytes]:
+    """A library that asks a question must not read the lifeline, nor a child inherit it."""
+    lifeline = os.dup(0)
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    # Unbuffered: a daemon thread that holds a buffer's lock would abort the interpreter's exit.
+    return open(lifeline, "rb", buffering=0)
+
+
+def _read_exactly(pipe: IO[bytes], count: int) -> bytes:
+    data = b""
+    while len(data) < count and (more := pipe.read(count - len(data))):
+        data += more
+    return data
+
+
+class _ForgivingFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+def _forgive_output_errors() -> None:
+    """A full disk under the log must not fail a run at its next print."""
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(_ForgivingFile(number, "w", closefd=False), "utf-8", "replace", write_through=True)
+        for number in (1, 2)
+    )
+
+
+def _turn_signals_into_requests(controls: Controls) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(
+            number, lambda number, _: controls.request("stop", f"Stopped by {signal.Signals(number).name}.")
+        )
+    signal.signal(signal.SIGUSR1, lambda *_: controls.request("checkpoint"))
+
+
+def _end_process_group() -> None:
+    os.killpg(os.getpid(), signal.SIGKILL)

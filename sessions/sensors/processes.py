@@ -1,0 +1,61 @@
+"""CPU and memory of a run's processes and all their descendants."""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+# Finding descendants reads every process on the host.
+_RESCAN_S = 3.0
+
+
+class ProcessTree:
+    def __init__(self) -> None:
+        self._roots: Collection[psutil.Process] = ()
+        self._members: set[psutil.Process] = set()
+        self._scanned = 0.0
+        self._cpu_s: dict[psutil.Process, float] = {}
+        self._measured = 0.0
+
+    @property
+    def pids(self) -> set[int]:
+        return {process.pid for process in self._members}
+
+    def follow(self, roots: Collection[psutil.Process]) -> None:
+        if roots == self._roots and time.monotonic() - self._scanned < _RESCAN_S:
+            return
+        self._roots, self._scanned, self._members = roots, time.monotonic(), set()
+        for root in roots:
+            with suppress(psutil.Error):
+                self._members.update([root, *root.children(recursive=True)])
+
+    def busy_cores(self) -> float | None:
+        """The average since the last call, over the processes seen both times."""
+        before, then = self._cpu_s, self._measured
+        self._cpu_s, self._measured = {}, time.monotonic()
+        for process in self._members:
+            with suppress(psutil.Error):
+                times = process.cpu_times()
+                self._cpu_s[process] = times.user + times.system
+        used = [max(now - before[process], 0) for process, now in self._cpu_s.items() if process in before]
+        return sum(used) / (self._measured - then) if used else None
+
+    def memory_bytes(self) -> int | None:
+        # Forked workers share most of their pages, so adding up their RSS would count those many times.
+        several = len(self._members) > 1
+        return sum(_memory(process, shared_out=several) for process in self._members) or None
+
+
+def _memory(process: psutil.Process, *, shared_out: bool) -> int:
+    if shared_out:
+        with suppress(OSError, IndexError):
+            return (
+                int(Path(f"/proc/{process.pid}/smaps_rollup").read_bytes().split(b"\nPss:")[1].split()[0])
+                * 1024
+            )
+    try:
+        return int(process.memory_info().rss)
+    except psutil.Error:
+        return 0

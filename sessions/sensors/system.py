@@ -1,0 +1,68 @@
+"""Samples one host, as the series `system/<host>/...`."""
+
+import shutil
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from mltop.sessions.format.identity import host_name
+from mltop.sessions.sensors import gpus
+from mltop.sessions.sensors.limits import memory_available_bytes, memory_limit_bytes, usable_cores
+from mltop.sessions.sensors.processes import ProcessTree
+
+_UNITS = {"cpu": "%", "memory": "bytes", "memory_available": "bytes", "disk_free": "bytes"}
+# A short run needs detail. A long one needs a small file.
+_INTERVALS_S = ((60, 0.5), (600, 1.0), (3600, 2.0), (float("inf"), 5.0))
+_MAX_CPU_SHARE = 0.003
+_MAX_INTERVAL_S = 15.0
+
+
+class SystemSensor:
+    def __init__(self, folder: Path) -> None:
+        self.prefix = f"system/{host_name()}/"
+        self._folder = folder
+        self._tree = ProcessTree()
+        self._cores = usable_cores()
+        self._gpus = gpus.find_gpus()
+        self._started = self._due = time.monotonic()
+        self._cost_s = 0.0
+
+    def units(self) -> dict[str, str]:
+        of_gpus = {f"gpu{gpu.index}/{name}": unit for gpu in self._gpus for name, unit in gpus.UNITS.items()}
+        return {self.prefix + name: unit for name, unit in (_UNITS | of_gpus).items()}
+
+    def limits(self) -> dict[str, float]:
+        found: dict[str, float] = {self.prefix + "memory": memory_limit_bytes()}
+        for gpu in self._gpus:
+            names = ("memory", "process_memory") if gpu.memory_bytes else ()
+            found |= {f"{self.prefix}gpu{gpu.index}/{name}": gpu.memory_bytes or 0 for name in names}
+        return found
+
+    def sample_if_due(self, roots: Collection[psutil.Process]) -> dict[str, float]:
+        now, cpu_before = time.monotonic(), time.thread_time()
+        if now < self._due:
+            return {}
+        values = self._sample(roots)
+        # Reading a large process tree is dear, so it is done less often.
+        self._cost_s += (time.thread_time() - cpu_before - self._cost_s) / 4
+        usual = next(interval for age, interval in _INTERVALS_S if now - self._started < age)
+        self._due = now + min(max(usual, self._cost_s / _MAX_CPU_SHARE), _MAX_INTERVAL_S) - 0.05
+        return {self.prefix + name: value for name, value in values.items() if value is not None}
+
+    def _sample(self, roots: Collection[psutil.Process]) -> dict[str, float | None]:
+        self._tree.follow(roots)
+        busy = self._tree.busy_cores()
+        values: dict[str, float | None] = {
+            # CPU time is counted in ticks, which can put a short interval a little over the top.
+            "cpu": None if busy is None else round(min(100 * busy / self._cores, 100.0), 1),
+            "memory": self._tree.memory_bytes(),
+            "memory_available": memory_available_bytes(),
+        }
+        with suppress(OSError):
+            values["disk_free"] = shutil.disk_usage(self._folder).free
+        for gpu in self._gpus:
+            values |= {f"gpu{gpu.index}/{name}": value for name, value in gpu.read(self._tree.pids).items()}
+        return values

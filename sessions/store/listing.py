@@ -1,0 +1,83 @@
+"""Lists the sessions, each in its true state."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from mltop.sessions.errors import InputError
+from mltop.sessions.format.layout import INDEX, NAME, list_streams, read_range
+from mltop.sessions.model.facts import MALFORMED
+from mltop.sessions.paths import sessions_dir
+from mltop.sessions.readers.lines import read_last_events
+from mltop.sessions.store.index import Entry, Ledger, read_index
+from mltop.sessions.store.liveness import is_lost, writers
+
+MAX_NAME_LENGTH = 200
+
+# A dashboard lists again and again. A finished session changes only if its folder does.
+_settled: dict[str, tuple[int, Entry]] = {}
+
+
+def list_sessions() -> list[Entry]:
+    """The newest first."""
+    try:
+        with os.scandir(sessions_dir()) as found:
+            folders = [one for one in found if not one.name.startswith(".") and one.is_dir()]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise InputError(f"Cannot list the sessions in {sessions_dir()}: {error.strerror}.") from None
+    entries = [entry for folder in folders if (entry := _listed(folder))]
+    return sorted(entries, key=lambda entry: entry.created or 0, reverse=True)
+
+
+def read_entry(folder: Path) -> Entry:
+    """Raises InputError if the folder holds no session, or one in a newer format."""
+    streams = list_streams(folder)
+    if not streams:
+        raise InputError(f"{folder} is not a session: it has no events file.")
+    latest = [path for attempt, path in streams if attempt == streams[-1][0]]
+    entry = read_index(folder)
+    if entry is None or entry.attempt != streams[-1][0]:
+        entry = Ledger.of(folder).entry(folder, max(path.stat().st_mtime for path in latest))
+    if entry.active or entry.state is None:
+        entry = _checked(entry, latest)
+    return replace(entry, id=entry.id or folder.name, name=given_name(folder) or entry.name or folder.name)
+
+
+def given_name(folder: Path) -> str | None:
+    """The name from a viewer's rename."""
+    return read_range(folder / NAME, 0, 4 * MAX_NAME_LENGTH).decode("utf-8-sig", "replace").strip() or None
+
+
+def _listed(folder: os.DirEntry[str]) -> Entry | None:
+    path = Path(folder.path)
+    try:
+        changed = folder.stat().st_mtime_ns
+        if (known := _settled.get(folder.path)) and known[0] == changed:
+            return known[1]
+        entry = read_entry(path) if list_streams(path) else None
+    except OSError:
+        return None  # deleted just now, or someone else's
+    except InputError as error:
+        return Entry(id=folder.name, name=folder.name, state="unreadable", detail=str(error), path=path)
+    # Time stamps are coarse: a folder that has only just changed may change again within the same tick.
+    if entry and not entry.active and entry.state != "lost" and time.time_ns() - changed > 2e9:
+        _settled[folder.path] = (changed, entry)
+    return entry
+
+
+def _checked(entry: Entry, streams: list[Path]) -> Entry:
+    """The index is only as fresh as its owner, which may have died before or after the run did."""
+    stamps = [entry.updated or 0.0]
+    for path in (entry.path / INDEX, *streams):
+        with suppress(OSError):
+            stamps.append(path.stat().st_mtime)
+    if not is_lost(writers(entry.path), time.time() - max(stamps)):
+        return entry
+    for event in (event for path in streams for event in read_last_events(path)):
+        with suppress(*MALFORMED):
+            entry = entry.after(event) if event.get("kind") == "state" else entry
+    return replace(entry, state="lost") if entry.active or entry.state is None else entry

@@ -1,0 +1,54 @@
+"""Whether anything is left to write to a session that claims to be going."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from mltop.sessions.format.identity import Identity
+from mltop.sessions.format.layout import list_streams
+from mltop.sessions.model.facts import MALFORMED
+from mltop.sessions.readers.lines import read_header
+
+HEARTBEAT_S = 10.0
+# Three minutes, and one more for clocks that disagree and for NFS's attribute cache.
+SILENCE_S = 240.0
+
+
+def writers(folder: Path) -> list[Identity]:
+    """The processes that write the latest attempt."""
+    streams = list_streams(folder)
+    found = []
+    for attempt, path in streams:
+        with suppress(OSError, *MALFORMED):
+            if attempt == streams[-1][0] and (header := read_header(path)):
+                found.append(Identity.from_json(header))
+    return found
+
+
+def is_lost(known: Iterable[Identity], silent_s: float) -> bool:
+    presences = {writer.presence() for writer in known}
+    if "alive" in presences:
+        return False
+    if "elsewhere" in presences:
+        return silent_s > SILENCE_S
+    # What looks like a reboot may be another machine of the same name, and a header may be on its way.
+    return "dead" in presences or silent_s > 3 * HEARTBEAT_S
+
+
+class Silence:
+    """How long a session has shown no sign of life.
+
+    Its time stamps come from other machines' clocks, so they count only for the time before we began to look.
+    """
+
+    def __init__(self) -> None:
+        self._sign: object = None
+        self._since = 0.0
+
+    def measure(self, sign: object, stamped: float) -> float:
+        """`sign` is anything that changes with the session; `stamped` is its newest time stamp."""
+        if sign != self._sign:
+            before = max(time.time() - stamped, 0.0) if self._sign is None else 0.0
+            self._sign, self._since = sign, time.monotonic() - before
+        return time.monotonic() - self._since

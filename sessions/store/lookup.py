@@ -1,0 +1,83 @@
+"""Finds what a SOURCE names."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from mltop.sessions.errors import InputError, suggest
+from mltop.sessions.format.layout import is_session
+from mltop.sessions.paths import sessions_dir
+from mltop.sessions.store.examples import examples
+from mltop.sessions.store.index import Entry
+from mltop.sessions.store.listing import list_sessions
+from mltop.sessions.text import one_line
+
+EXAMPLE_PREFIX = "example:"
+
+
+def locate(text: str, *, unique: bool = False) -> Path:
+    """An existing path, `last`, an id, a name, a SLURM job id or a unique prefix, in that order.
+
+    A name or a job id means the newest such session, unless it must be `unique`.
+    """
+    if not text:
+        raise InputError("The name of a session or a file is empty.")
+    if _exists(path := Path(text).expanduser() if text.startswith("~/") else Path(text)):
+        return path.absolute()
+    return find_session(text, unique=unique)
+
+
+def locate_session(text: str, *, unique: bool = False) -> Path:
+    """The same for commands that act on a session, to which a file or folder of the same name is nothing."""
+    path = locate(text, unique=unique)
+    if is_session(path):
+        return path
+    try:
+        return find_session(text, unique=unique)
+    except InputError:
+        raise InputError(f"{text} is not a session's folder. `mltop ls` lists the sessions.") from None
+
+
+def find_session(text: str, *, unique: bool = False) -> Path:
+    if "/" not in text and not text.startswith(".") and is_session(sessions_dir() / text):
+        return sessions_dir() / text
+    if text.startswith(EXAMPLE_PREFIX):
+        return _example(text.removeprefix(EXAMPLE_PREFIX))
+    entries = list_sessions()
+    if text == "last":
+        if not entries:
+            raise InputError(f"There are no sessions yet in {sessions_dir()}.")
+        return entries[0].path
+    rules: list[tuple[Callable[[Entry], bool], bool]] = [
+        (lambda entry: entry.id == text, unique),
+        (lambda entry: entry.name == text, unique),
+        (lambda entry: slurm_job(entry) == text, unique),
+        (lambda entry: entry.id.startswith(text) or entry.name.startswith(text), True),
+    ]
+    for matches, must_be_one in rules:
+        found = [entry for entry in entries if matches(entry)]
+        if len(found) > 1 and must_be_one:
+            listed = ", ".join(f"{entry.id} ({one_line(entry.name)})" for entry in found[:5])
+            raise InputError(f"{text!r} matches {len(found)} sessions: {listed}. Give an id.")
+        if found:
+            return found[0].path
+    hint = suggest(text, (entry.name for entry in entries)) or " `mltop ls` lists the sessions."
+    raise InputError(f"There is no file or session named {text!r}.{hint}")
+
+
+def slurm_job(entry: Entry) -> str | None:
+    slurm = entry.environment.get("slurm")
+    return str(slurm["job_id"]) if isinstance(slurm, dict) and slurm.get("job_id") else None
+
+
+def _example(name: str) -> Path:
+    named = {path.name.partition(".")[0]: path for path in examples()}
+    if name not in named:
+        raise InputError(f"There is no example named {name!r}. The examples are: {', '.join(named)}.")
+    return named[name]
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # too long for a file's name, or behind a closed folder
+        return False

@@ -1,0 +1,74 @@
+"""Renames and deletes sessions."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.format.layout import CHECKPOINTS, NAME, is_session, replace_file
+from mltop.sessions.paths import sessions_dir
+from mltop.sessions.store.index import Entry
+from mltop.sessions.store.listing import MAX_NAME_LENGTH, read_entry
+from mltop.sessions.store.liveness import writers
+from mltop.sessions.text import one_line
+
+
+def clean_name(name: str) -> str:
+    cleaned = one_line(name).strip()
+    if not 0 < len(cleaned) <= MAX_NAME_LENGTH:
+        raise InputError(f"A session's name takes 1 to {MAX_NAME_LENGTH} characters, not {len(cleaned)}.")
+    return cleaned
+
+
+def rename(folder: Path, name: str) -> None:
+    try:
+        replace_file(folder / NAME, clean_name(name).encode())
+    except OSError as error:
+        raise MltopError(f"Cannot rename {folder}: {error.strerror}.") from None
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """Those that `delete` would take with it. Any under a `--checkpoint-dir` are left alone."""
+    try:
+        return sorted(path for path in (folder / CHECKPOINTS).iterdir() if not path.name.startswith("."))
+    except OSError:
+        return []
+
+
+def size_bytes(folder: Path) -> int:
+    """Of the blocks in use, since the series cache has holes. Links are not followed."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                status = Path(parent, name).lstat()
+                total += min(status.st_size, status.st_blocks * 512)
+    return total
+
+
+def require_over(entry: Entry, verb: str, *, force: bool) -> None:
+    """Refuses to touch a run that is, or may well be, still going."""
+    if entry.active:
+        raise InputError(f"{entry.name} is still {entry.state}. Stop it first: mltop stop {entry.path.name}")
+    hosts = {writer.host for writer in writers(entry.path) if writer.presence() == "elsewhere"}
+    if entry.state == "lost" and hosts and not force:
+        raise InputError(
+            f"{entry.name} has gone silent, but may still be running on {', '.join(sorted(hosts))}. "
+            f"If it is not, {verb} it with --force."
+        )
+
+
+def check_deletable(folder: Path, *, force: bool = False) -> None:
+    root = sessions_dir().resolve()
+    if folder.is_symlink() or folder.resolve().parent != root or not is_session(folder):
+        raise InputError(f"{folder} is not a session in {root}, and mltop deletes nothing else.")
+    require_over(read_entry(folder), "delete", force=force)
+
+
+def delete(folder: Path, *, force: bool = False) -> None:
+    check_deletable(folder, force=force)
+    try:
+        shutil.rmtree(folder)
+    except OSError as error:
+        raise MltopError(f"Cannot delete {error.filename}: {error.strerror}.") from None
