@@ -1,0 +1,136 @@
+"""Describes a model from its config and its tensors' headers, in milliseconds and with no framework."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mltop.engines.backends import checkpoint
+from mltop.engines.catalogue.architecture import Architecture, cache_cost
+from mltop.engines.catalogue.model import Model
+from mltop.engines.catalogue.parameters import Tensors, count_parameters, estimate_parameters, main_dtype
+from mltop.engines.catalogue.quantisation import Quantisation, read_quantisation
+from mltop.sessions.errors import InputError
+
+_ENCODERS = re.compile(r"bert|mpnet|electra")
+_GENERATES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_GGUF_TYPE = re.compile(r"(?<![a-z0-9])(?:i?q|b?f|mxfp)(\d{1,2})(?![a-z0-9])", re.IGNORECASE)
+_GGUF_SHARD = re.compile(r"-\d{5}-of-\d{5}$")
+_ODD_CONFIG = (TypeError, ValueError, LookupError, ArithmeticError, AttributeError)
+
+
+def describe(folder: Path, name: str | None = None) -> Model:
+    """Never raises: what is wrong with the files becomes the model's `problem`."""
+    model = Model(name=name or folder.name, source=str(folder), path=folder)
+    try:
+        config = _with_old_quantisation(checkpoint.read_config(folder), folder)
+        model = with_config(model, config)
+        return _with_weights(model, folder, config)
+    except (InputError, OSError) as error:
+        return unusable(model, str(error))
+    except _ODD_CONFIG as error:
+        return unusable(model, f"Its config.json or its tensors make no sense ({error}).")
+
+
+def describe_gguf(path: Path) -> Model:
+    """Listed so that nobody wonders where it went. `path` is the file, or its first shard."""
+    name = _GGUF_SHARD.sub("", path.stem)
+    shards = [one for one in path.parent.glob("*.gguf") if _GGUF_SHARD.sub("", one.stem) == name]
+    bits = _GGUF_TYPE.findall(name)
+    return Model(
+        name=name,
+        source=str(path),
+        path=path,
+        quantization=Quantisation("gguf", int(bits[-1]) if bits else None),
+        size_bytes=sum(one.stat().st_size for one in shards if one.exists()),
+        problem="GGUF is llama.cpp's format, which no back end here runs. Get its safetensors or MLX build.",
+    )
+
+
+def with_config(model: Model, config: Mapping[str, Any]) -> Model:
+    shape, quantisation = Architecture(config), read_quantisation(config)
+    workloads = _workloads(shape, quantisation)
+    dtype = shape.settings.get("dtype") or shape.settings.get("torch_dtype")
+    model = replace(
+        model,
+        architecture=str(config.get("model_type") or "") or None,
+        parameters=estimate_parameters(shape),
+        estimated=True,
+        dtype=dtype if isinstance(dtype, str) else None,
+        quantization=quantisation,
+        layers=shape.layers,
+        kv_heads=shape.kv_heads,
+        context_limit=checkpoint.position_limit(config),
+        cache=cache_cost(shape),
+        backends=_backends(shape, quantisation),
+        workloads=workloads,
+    )
+    return (
+        model if workloads else unusable(model, "It is neither a decoder-only language model nor an encoder.")
+    )
+
+
+def unusable(model: Model, problem: str) -> Model:
+    return replace(model, problem=problem, backends=(), workloads=())
+
+
+def _with_old_quantisation(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for name, method in (("quant_config.json", "awq"), ("quantize_config.json", "gptq")):
+        if "quantization_config" not in config and (folder / name).is_file():
+            return {
+                **config,
+                "quantization_config": {"quant_method": method, **checkpoint.read_json(folder / name)},
+            }
+    return config
+
+
+def _with_weights(model: Model, folder: Path, config: Mapping[str, Any]) -> Model:
+    checkpoint.verify(folder)
+    files = checkpoint.weight_files(folder)
+    model = replace(model, size_bytes=sum(path.stat().st_size for path in files))
+    if files[0].suffix != ".safetensors":
+        return replace(model, backends=tuple(name for name in model.backends if name != "mlx"))
+    tensors: dict[str, Any] = {}
+    for path in files:
+        tensors |= checkpoint.read_header(path)
+    tensors.pop("__metadata__", None)
+    return replace(
+        model,
+        parameters=count_parameters(tensors, config, model.quantization and model.quantization.bits),
+        estimated=False,
+        dtype=main_dtype(tensors) or model.dtype,
+        workloads=("embed",)
+        if "decode" in model.workloads and _is_headless(tensors, config)
+        else model.workloads,
+    )
+
+
+def _is_headless(tensors: Tensors, config: Mapping[str, Any]) -> bool:
+    untied = Architecture(config).settings.get("tie_word_embeddings") is False
+    return untied and not any(re.search(r"head|embed_out|(^|\.)output(_layer)?\.", name) for name in tensors)
+
+
+def _workloads(shape: Architecture, quantisation: Quantisation | None) -> tuple[str, ...]:
+    classes = shape.settings.get("architectures")
+    generates = isinstance(classes, list) and any(str(name).endswith(_GENERATES) for name in classes)
+    if shape.settings.get("is_encoder_decoder") or not (generates or shape.number("vocabulary")):
+        return ()
+    if _ENCODERS.search(shape.kind) and not generates:
+        return ("embed",)
+    if not shape.layers or "wav2vec" in shape.kind:
+        return ()
+    packable = "other" not in shape.layer_kinds() and not shape.number("kv_lora_rank")
+    packable = packable and not (quantisation and quantisation.method == "mlx")
+    return ("decode", "embed", *["context"] * packable, *["quantize"] * (quantisation is None))
+
+
+def _backends(shape: Architecture, quantisation: Quantisation | None) -> tuple[str, ...]:
+    match quantisation and quantisation.method:
+        case None:
+            return ("torch",) if _ENCODERS.search(shape.kind) else ("torch", "mlx")
+        case "mlx":
+            return ("mlx",)
+        case "awq":
+            return ("torch", "autoawq")
+    return ("torch",)

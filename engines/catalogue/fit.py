@@ -1,0 +1,116 @@
+"""Whether a model's weights and KV cache will fit in the memory that is free."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from mltop.engines.backends.choice import on_apple_silicon
+from mltop.engines.catalogue.model import Model
+from mltop.sessions.sensors.limits import memory_available_bytes, memory_limit_bytes
+from mltop.sessions.text import number, size
+
+_FRAMEWORK_BYTES = 2**29  # the libraries and a chunk's activations, roughly
+_TIGHT = 0.85
+_METAL_SHARE = 0.75  # about what macOS lets the GPU take of all memory
+
+
+@dataclass(frozen=True)
+class Memory:
+    device: str
+    """cpu, cuda or mps."""
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    """An estimate."""
+
+    weights_bytes: int
+    cache_bytes: int
+    free_bytes: int
+    context: int
+
+    @property
+    def needed_bytes(self) -> int:
+        return self.weights_bytes + self.cache_bytes
+
+    @property
+    def verdict(self) -> Literal["fits", "tight", "too big"]:
+        if self.needed_bytes > self.free_bytes:
+            return "too big"
+        return "tight" if self.needed_bytes + _FRAMEWORK_BYTES > self.free_bytes * _TIGHT else "fits"
+
+    @property
+    def text(self) -> str:
+        """fits: 0.6/22 GiB."""
+        needed, free = (_gibibytes(amount) for amount in (self.needed_bytes, self.free_bytes))
+        return f"{self.verdict}: {needed}/{free} GiB"
+
+    @property
+    def warning(self) -> str:
+        """What to say before a launch, or nothing."""
+        if self.verdict == "fits":
+            return ""
+        outcome = "will not fit" if self.verdict == "too big" else "may not fit"
+        return (
+            f"It {outcome}: about {size(self.weights_bytes)} of weights and {size(self.cache_bytes)} of KV "
+            f"cache at {number(self.context)} tokens, with {size(self.free_bytes)} free."
+        )
+
+
+def free_memory(device: str = "auto", limit_bytes: int | None = None) -> Memory:
+    """Where a run would go, found without a framework. `limit_bytes` is its `--memory-limit`."""
+    kind, _, index = device.partition(":")
+    free = _free_on_gpu(int(index or 0)) if kind in ("auto", "cuda") else None
+    if free is not None:
+        kind = "cuda"
+    elif kind != "cpu" and on_apple_silicon():
+        kind, free = "mps", min(memory_available_bytes(), int(memory_limit_bytes() * _METAL_SHARE))
+    else:
+        kind, free = "cpu", memory_available_bytes()
+    return Memory(kind, min(free, limit_bytes or free))
+
+
+def estimate_fit(
+    model: Model, memory: Memory, context: int = 2048, batch_size: int = 1, dtype: str = "auto"
+) -> Fit | None:
+    """`context` counts generated tokens too, and is cut to the model's limit. None if the size is unknown."""
+    wide = dtype == "float32" or (dtype == "auto" and memory.device == "cpu" and "torch" in model.backends)
+    element_bytes = 4 if wide else 2
+    weights = _weights_bytes(model, element_bytes)
+    if weights is None:
+        return None
+    context = min(context, model.context_limit or context)
+    cache = model.cache.bytes_at(context) if model.cache and "decode" in model.workloads else 0
+    return Fit(weights, cache * batch_size * element_bytes // 2, memory.free_bytes, context)
+
+
+def _weights_bytes(model: Model, element_bytes: int) -> int | None:
+    """Plain weights are converted as they load, so their files' size would mislead."""
+    if model.quantization is None:
+        return model.parameters * element_bytes if model.parameters else model.size_bytes
+    if model.size_bytes or not model.parameters or not model.quantization.bits:
+        return model.size_bytes
+    return int(model.parameters * (model.quantization.bits + 0.5) / 8)  # with the groups' scales
+
+
+def _gibibytes(amount: int) -> str:
+    return f"{max(amount / 2**30, 0.1):.1f}" if amount < 10 * 2**30 else f"{amount / 2**30:.0f}"
+
+
+def _free_on_gpu(index: int) -> int | None:
+    """Takes CUDA's order to be NVML's, as it is among cards of one kind."""
+    from mltop.sessions.sensors.gpus import find_gpus
+
+    gpus = find_gpus()
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        names = [name.strip() for name in visible.split(",") if name.strip()]
+        chosen = [
+            gpu
+            for name in names
+            for gpu in gpus
+            if name == str(gpu.index) or (gpu.uuid or "").startswith(name)
+        ]
+        # In a SLURM job the numbers may be the host's, while NVML sees only the job's cards.
+        gpus = tuple(chosen) or gpus
+    return gpus[index].free_bytes() if index < len(gpus) else None

@@ -1,0 +1,58 @@
+"""Describes a hub model before it is downloaded."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from mltop.engines.backends.checkpoint import read_config
+from mltop.engines.catalogue.describe import unusable, with_config
+from mltop.engines.catalogue.fetch import check_source
+from mltop.engines.catalogue.model import Model
+from mltop.engines.catalogue.scan import cached_snapshot, scan_paths
+from mltop.sessions.errors import InputError
+
+_TIMEOUT_S = 10
+
+
+def look_up(text: str) -> Model:
+    """A folder, or a hub id. Only an id that is not whole in the cache asks the hub, which may be slow.
+
+    Raises InputError, with the reason, if there is no such model or no network.
+    """
+    path = Path(text).expanduser()
+    if not path.exists():
+        check_source(text)
+    place = path if path.exists() else (snapshot := cached_snapshot(text)) and snapshot.parent.parent
+    known = scan_paths([place]) if place else []
+    if path.exists() and not known:
+        raise InputError(f"{path} holds no model. Name the folder that has its config.json.")
+    if known and (path.exists() or known[0].download_bytes == 0):
+        return known[0]
+    return _ask_hub(text)
+
+
+def _ask_hub(repo: str) -> Model:
+    from huggingface_hub import HfApi, hf_hub_download
+
+    from mltop.engines.catalogue import download
+
+    model = Model(name=repo, source=repo, origin="hub")
+    try:
+        info = HfApi().model_info(repo, files_metadata=True, timeout=_TIMEOUT_S)
+        sizes = {file.rfilename: file.size for file in info.siblings or ()}
+        if "config.json" not in sizes:
+            return unusable(model, "It has no config.json, so it is not a transformers or MLX model.")
+        folder = Path(hf_hub_download(repo, "config.json", etag_timeout=_TIMEOUT_S)).parent
+        needed = {
+            # Mirrors of the hub may leave sizes out of the listing.
+            name: sizes[name] or hf_hub_download(repo, name, etag_timeout=_TIMEOUT_S, dry_run=True).file_size
+            for name in download.needed_files(list(sizes))
+        }
+    except Exception as error:  # each release of the hub's client has another HTTP library's errors
+        raise download._explain(repo, error) from error
+    model = replace(
+        with_config(model, read_config(folder)),
+        size_bytes=sum(size or 0 for name, size in needed.items() if name.endswith((".safetensors", ".bin")))
+        or None,
+        download_bytes=sum(size or 0 for name, size in needed.items() if not (folder / name).exists()),
+    )
+    return model if model.size_bytes else unusable(model, "It has no safetensors or PyTorch weights.")

@@ -1,0 +1,145 @@
+"""Finds the models on this machine."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from mltop.engines.backends.checkpoint import read_json, weight_files
+from mltop.engines.catalogue.describe import describe, describe_gguf, with_config
+from mltop.engines.catalogue.model import Model
+from mltop.sessions.errors import InputError
+from mltop.sessions.settings import load_settings
+
+_DEPTH = 4
+_MOST_FOLDERS = 20_000  # a home folder named by mistake must not hold up the picker
+_SKIPPED = ("node_modules", "site-packages", "__pycache__", "wandb")
+_LATER_SHARD_OR_PROJECTOR = re.compile(r"-(?!00001)\d{5}-of-\d{5}\.gguf$|^mmproj")
+
+
+def scan() -> list[Model]:
+    """The Hugging Face cache, LM Studio's folders, and those in the settings. Usable models come first."""
+    found = [replace(model, origin="hub cache") for model in _walk(hub_cache())]
+    for folder in lm_studio_folders():
+        found += [_in_lm_studio(model, folder) for model in _walk(folder)]
+    found += [model for folder in load_settings().model_folders for model in _walk(folder)]
+    return sorted(_distinct(found), key=lambda model: (bool(model.problem), model.name.lower()))
+
+
+def scan_paths(paths: Iterable[Path]) -> list[Model]:
+    """Each is a model's folder, one of its files, or a folder with models somewhere below it."""
+    found: list[Model] = []
+    for given in paths:
+        path = given.expanduser().absolute()
+        if not path.exists():
+            raise InputError(f"There is no file or folder {given}.")
+        if path.suffix == ".gguf" and path.is_file():
+            found.append(describe_gguf(path))
+        else:
+            found += _walk(Path(os.path.normpath(path if path.is_dir() else path.parent)))
+    return _distinct(found)
+
+
+def hub_cache() -> Path:
+    """As huggingface_hub places it. Importing that library for this would take longer than the scan."""
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+    return Path(os.path.expandvars(cache)).expanduser()
+
+
+def cached_snapshot(repo: str) -> Path | None:
+    return _snapshot(hub_cache() / f"models--{repo.replace('/', '--')}")
+
+
+def lm_studio_folders() -> list[Path]:
+    homes = [Path.home() / ".lmstudio", Path.home() / ".cache" / "lm-studio"]
+    folders = [home / "models" for home in homes]
+    for home in homes:
+        with suppress(InputError, LookupError, TypeError):
+            folders.append(Path(read_json(home / "settings.json")["downloadsFolder"]))
+    return list(dict.fromkeys(folders))
+
+
+def _in_lm_studio(model: Model, root: Path) -> Model:
+    parts = model.path.relative_to(root).parts if model.path else ()
+    name = f"{parts[0]}/{model.name}" if len(parts) > 1 else model.name
+    return replace(model, name=name, origin="LM Studio")
+
+
+def _walk(root: Path) -> Iterator[Model]:
+    queue = [(root, 0)]
+    for folder, depth in queue:
+        try:
+            if folder.name.startswith("models--"):
+                yield from _in_cache(folder)
+                continue
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            yield from _ggufs(folder / entry.name for entry in entries)
+            if any(entry.name == "config.json" for entry in entries):
+                model = describe(folder, _name(folder))
+                # Many programs keep a config.json. Below the root, only a model's counts.
+                if not depth or model.architecture or weight_files(folder):
+                    yield model
+            if depth < _DEPTH and len(queue) < _MOST_FOLDERS:
+                queue += [(folder / entry.name, depth + 1) for entry in entries if _is_worth_entering(entry)]
+        except OSError:
+            continue
+
+
+def _is_worth_entering(entry: os.DirEntry[str]) -> bool:
+    return not entry.name.startswith(".") and entry.name not in _SKIPPED and os.path.isdir(entry)  # noqa: PTH112
+
+
+def _name(folder: Path) -> str:
+    if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
+        return _hub_id(folder.parent.parent)
+    is_anonymous = re.fullmatch(r"checkpoint-\d+|final|best|last|model", folder.name)
+    return f"{folder.parent.name}/{folder.name}" if is_anonymous else folder.name
+
+
+def _ggufs(files: Iterable[Path]) -> Iterator[Model]:
+    for path in files:
+        if path.suffix == ".gguf" and not _LATER_SHARD_OR_PROJECTOR.search(path.name):
+            yield describe_gguf(path)
+
+
+def _hub_id(repo: Path) -> str:
+    return repo.name.removeprefix("models--").replace("--", "/")
+
+
+def _in_cache(repo: Path) -> Iterator[Model]:
+    if (snapshot := _snapshot(repo)) is None:
+        return
+    ggufs = list(_ggufs(sorted([*snapshot.glob("*.gguf"), *snapshot.glob("*/*.gguf")])))
+    yield from ggufs
+    if ggufs or not (snapshot / "config.json").exists():
+        return
+    model = replace(describe(snapshot, _hub_id(repo)), source=_hub_id(repo))
+    if model.problem and model.architecture and model.size_bytes is None and not _is_damaged(model):
+        # Only its config or tokenizer was ever fetched. A launch downloads the rest.
+        model = with_config(
+            replace(model, problem="", download_bytes=None), read_json(snapshot / "config.json")
+        )
+    yield model
+
+
+def _is_damaged(model: Model) -> bool:
+    return "has no weights" not in model.problem and "checkpoint lacks" not in model.problem
+
+
+def _snapshot(repo: Path) -> Path | None:
+    """That of the main branch, or else the newest."""
+    with suppress(OSError, ValueError):
+        main = repo / "snapshots" / (repo / "refs" / "main").read_text().strip()
+        if main.is_dir() and main.parent.name == "snapshots":
+            return main
+    return max(repo.glob("snapshots/*"), key=lambda path: path.lstat().st_mtime, default=None)
+
+
+def _distinct(models: Iterable[Model]) -> list[Model]:
+    found: dict[object, Model] = {}
+    for model in models:
+        found.setdefault(model.path and model.path.resolve(), model)
+    return list(found.values())
