@@ -14,7 +14,7 @@ Opener = Callable[[], "Source"]
 @dataclass(frozen=True)
 class Start:
     sources: Sequence["Source | Opener"] = ()
-    """The main run, then those to overlay. A callable is opened after the first frame, so it starts sooner."""
+    """The main run, then those to overlay. A callable is opened only after the first frame."""
     replay: bool = False
     workload: str | None = None
     """Opens the model picker for this workload."""

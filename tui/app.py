@@ -1,0 +1,83 @@
+"""The Textual app: themes, key mapping, notifications and the command palette."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from textual import events
+from textual.app import App, SystemCommand
+from textual.driver import Driver
+from textual.screen import Screen
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.settings import Settings
+from mltop.sessions.text import one_line
+from mltop.tui.charts.state import ChartState
+from mltop.tui.panes.keybar import key_name
+from mltop.tui.panes.viewer import Viewer
+from mltop.tui.screens.dashboard import Dashboard
+from mltop.tui.start import Start
+from mltop.tui.terminal.driver import TerminalDriver
+from mltop.tui.terminal.notices import notification
+from mltop.tui.theme import DARK, LIGHT, THEMES
+
+
+class Mltop(App[MltopError]):
+    """Its result is the error that kept the requested run from opening, if any."""
+
+    CSS_PATH = "mltop.tcss"
+    TITLE = "mltop"
+
+    def __init__(self, start: Start, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.ascii = start.ascii or settings.ascii
+        self.animation_level = "none"
+        interval_s = 1 / (start.refresh or settings.refresh)
+        self._dashboard = partial(Dashboard, start, ChartState(ascii=self.ascii), interval_s)
+        for theme in THEMES:
+            self.register_theme(theme)
+        self.theme = (DARK if settings.theme == "dark" else LIGHT).name
+
+    def get_driver_class(self) -> type[Driver]:
+        return TerminalDriver
+
+    def get_default_screen(self) -> Screen[Any]:
+        self.dashboard = self._dashboard()
+        return self.dashboard
+
+    def on_mount(self) -> None:
+        if self.settings.keys:
+            self.set_keymap(self.settings.keys)
+
+    def on_resize(self, event: events.Resize) -> None:
+        if isinstance(self._driver, TerminalDriver):
+            # The terminal has moved or dropped cells in ways that only it knows.
+            self._driver.frames.forget()
+            self.call_after_refresh(self.refresh)
+
+    def on_viewer_alerted(self, message: Viewer.Alerted) -> None:
+        run, alert = message.alerts[-1]
+        title = f"{one_line(run.name)}: {one_line(alert['kind'])}"
+        more = f" (and {len(message.alerts) - 1:,} more)" if len(message.alerts) > 1 else ""
+        text = one_line(alert.get("text", ""))[:300] + more
+        self.notify(f"{title}\n{text}", severity="warning", markup=False)
+        if self.settings.notify and self._driver is not None and not self.is_headless:
+            self._driver.write(notification(f"mltop {title}", text))
+
+    def action_help(self) -> None:
+        from mltop.tui.screens.help import Help
+
+        self.push_screen(Help(self.settings.keys))
+
+    def action_toggle_dark(self) -> None:
+        self.theme = (LIGHT if self.current_theme.dark else DARK).name
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        """Whatever a key would do just now."""
+        seen = set()
+        for node, binding, enabled, _ in screen.active_bindings.values():
+            if enabled and binding.id and binding.description and binding.id not in seen:
+                seen.add(binding.id)
+                action = partial(self.run_action, binding.action, node)
+                yield SystemCommand(binding.description, f"key: {key_name(self, binding)}", action)

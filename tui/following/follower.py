@@ -1,0 +1,84 @@
+"""Reads the runs on show in a thread, so that the screen takes keys while a huge one loads."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mltop.sessions.errors import MltopError
+from mltop.tui.start import Opener
+
+if TYPE_CHECKING:
+    from mltop.sessions.model.snapshot import Snapshot
+    from mltop.sessions.readers.source import Source
+
+_ENDED_INTERVAL_S = 1.0
+_LOADING_INTERVAL_S = 0.4
+
+
+@dataclass(frozen=True)
+class Reading:
+    sources: tuple["Source", ...] = ()
+    snapshots: tuple["Snapshot", ...] = ()
+    error: Exception | None = None
+    """Why the runs could not be opened."""
+
+
+class Follower:
+    """Calls `changed` from its thread when there is something to `take`. Newer readings replace older."""
+
+    def __init__(
+        self, sources: Sequence["Source | Opener"], interval_s: float, changed: Callable[[], object]
+    ) -> None:
+        self._interval_s = interval_s
+        self._changed = changed
+        self._reading = Reading()
+        self._announced = False
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(sources,), name="mltop-follower", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def take(self) -> Reading:
+        self._announced = False
+        return self._reading
+
+    def _run(self, wanted: Sequence["Source | Opener"]) -> None:
+        try:
+            self._follow(tuple(one() if callable(one) else one for one in wanted))
+        except OSError as error:
+            self._publish(Reading(error=MltopError(f"Cannot open the run: {error}")))
+        except Exception as error:  # the screen decides; a dead thread would leave it looking alive
+            self._publish(Reading(error=error))
+
+    def _follow(self, sources: tuple["Source", ...]) -> None:
+        if not sources:
+            self._publish(Reading())
+        published = 0.0
+        while sources and not self._stopped.is_set():
+            began = time.monotonic()
+            snapshots = tuple(source.poll() for source in sources)
+            loading = any(snapshot.loaded < 1 for snapshot in snapshots)
+            due = not loading or began - published >= max(_LOADING_INTERVAL_S, self._interval_s)
+            if due and _differ(snapshots, self._reading.snapshots):
+                published = began
+                self._publish(Reading(sources, snapshots))
+            if not loading:
+                live = any(snapshot.active or snapshot.state is None for snapshot in snapshots)
+                interval_s = self._interval_s if live else max(self._interval_s, _ENDED_INTERVAL_S)
+                self._stopped.wait(max(interval_s - (time.monotonic() - began), interval_s / 4))
+
+    def _publish(self, reading: Reading) -> None:
+        self._reading = reading
+        if not self._announced and not self._stopped.is_set():
+            self._announced = True
+            self._changed()
+
+
+def _differ(new: Sequence["Snapshot"], old: Sequence["Snapshot"]) -> bool:
+    return len(new) != len(old) or any(one is not other for one, other in zip(new, old, strict=True))

@@ -1,0 +1,171 @@
+"""The runs that can be opened: sessions, watched files, a folder's runs and the examples."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.format.layout import is_session
+from mltop.sessions.paths import sessions_dir
+from mltop.sessions.text import one_line
+from mltop.tui.start import Opener
+
+if TYPE_CHECKING:
+    from mltop.sessions.model.facts import Facts
+    from mltop.sessions.readers.source import Source
+    from mltop.sessions.store.watched import Watched
+
+_CHECK_INTERVAL_S = 2.0
+_CPU_SHARE = 0.002
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    path: Path
+    name: str
+    kind: Literal["session", "watched", "found", "example"]
+    open: Opener = field(compare=False)
+    facts: "Facts | None" = None
+    """Only sessions have these before they are opened."""
+    updated: float | None = None
+    fraction: float | None = None
+    loss: float | None = None
+    watched: "Watched | None" = None
+
+    @property
+    def state(self) -> str | None:
+        return self.facts.state if self.facts else None
+
+    @property
+    def active(self) -> bool:
+        return self.facts is not None and self.facts.active
+
+
+def open_path(path: Path) -> "Source":
+    from mltop.sessions.readers.opening import open_source
+
+    return open_source(str(path))
+
+
+def run_at(path: Path) -> Run:
+    """One that is not listed, or not yet."""
+    kind: Literal["session", "found"] = "session" if is_session(path) else "found"
+    return Run(path=path, name=one_line(path.name), kind=kind, open=partial(open_path, path))
+
+
+def list_runs(folder: Path | None) -> list[Run]:
+    """One kind that cannot be listed does not hide the others."""
+    runs: dict[Path, Run] = {}
+    for lister in (partial(_found, folder), _sessions, _watched, _examples):
+        with suppress(OSError, MltopError):
+            for run in lister():
+                if run.path not in runs or run.kind == "session":
+                    runs[run.path] = run
+    return list(runs.values())
+
+
+def first_to_open(runs: Sequence[Run]) -> Run | None:
+    """From a folder that was asked for, else a running session, else whatever had data last."""
+    own = [run for run in runs if run.kind != "example"]
+    return max(
+        own,
+        key=lambda run: (run.kind == "found", run.state == "running", run.active, run.updated or 0),
+        default=None,
+    )
+
+
+def _sessions() -> Iterator[Run]:
+    from mltop.sessions.store.listing import list_sessions
+
+    for entry in list_sessions():
+        loss = entry.last.get(entry.roles.get("train_loss") or "")
+        yield Run(
+            path=entry.path,
+            name=one_line(entry.name or entry.id),
+            kind="session",
+            open=partial(open_path, entry.path),
+            facts=entry,
+            updated=entry.updated,
+            fraction=entry.progress.fraction if entry.progress else None,
+            loss=None if loss is None else float(loss),
+        )
+
+
+def _watched() -> Iterator[Run]:
+    from mltop.sessions.store.watched import remembered
+
+    for one in remembered():
+        name = one_line(one.name)
+        yield Run(
+            path=one.paths[0], name=name, kind="watched", open=one.open, updated=one.updated, watched=one
+        )
+
+
+def _found(folder: Path | None) -> Iterator[Run]:
+    if folder is None:
+        return
+    from mltop.sessions.readers.logs.runs import find_runs, run_name
+
+    for path in find_runs(folder):
+        name = one_line(run_name(path))
+        yield Run(path=path, name=name, kind="found", open=partial(open_path, path), updated=_changed(path))
+
+
+def _examples() -> Iterator[Run]:
+    from mltop.sessions.store.examples import examples
+
+    for path in examples():
+        yield Run(path=path, name=path.name.partition(".")[0], kind="example", open=partial(open_path, path))
+
+
+def _changed(path: Path) -> float | None:
+    try:
+        return max(one.stat().st_mtime for one in (path, *(path.iterdir() if path.is_dir() else ())))
+    except OSError:
+        return None
+
+
+class Library:
+    """Lists the runs in a thread, as often as is cheap, and at once when a session comes or goes."""
+
+    def __init__(self, folder: Path | None, changed: Callable[[list[Run]], object]) -> None:
+        self._folder, self._changed = folder, changed
+        self._wake = threading.Event()
+        self._stopped = False
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="mltop-library", daemon=True).start()
+
+    def look_again(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+
+    def _run(self) -> None:
+        known, cost_s = None, None
+        while not self._stopped:
+            self._wake.clear()
+            stamp, began = self._stamp(), time.thread_time()
+            runs = list_runs(self._folder)
+            cost_s = 0.0 if cost_s is None else time.thread_time() - began  # the first pays for imports
+            if runs != known and not self._stopped:
+                known = runs
+                self._changed(runs)
+            due = time.monotonic() + cost_s / _CPU_SHARE
+            while not self._wake.wait(_CHECK_INTERVAL_S):
+                if time.monotonic() >= due or self._stamp() != stamp:
+                    break
+
+    def _stamp(self) -> list[int]:
+        folders = filter(None, (sessions_dir(), self._folder))
+        try:
+            return [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
+        except OSError:
+            return []

@@ -1,0 +1,1 @@
+"""Choosing a model, and starting a run on it."""

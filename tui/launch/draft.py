@@ -1,0 +1,122 @@
+"""A launch as the user has typed it so far."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mltop.engines.options import Config, Option
+from mltop.engines.workloads import Workload
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.errors import InputError
+
+
+def _extra(name: str, help: str, *, many: bool = False, advanced: bool = True) -> Option:
+    return Option(name=name, kind=str, many=many, choices=(), default=None, help=help, advanced=advanced)
+
+
+# These belong to the launch, not to any workload's config.
+_LAUNCH_OPTIONS = (
+    _extra("name", "What to call the session.", advanced=False),
+    _extra("alert", "Rules such as train/loss > 10, with commas between.", many=True),
+    _extra("stop_on", "Kinds of alert that stop the run, such as nonfinite.", many=True),
+    _extra("on_alert", "A command to run on each alert, which it gets as JSON on its standard input."),
+)
+
+
+@dataclass
+class Draft:
+    workload: Workload
+    texts: dict[str, str] = field(default_factory=dict)
+    """By option; blank means the default."""
+
+    @classmethod
+    def of(cls, workload: Workload, models: Sequence[str], values: Mapping[str, Any]) -> "Draft":
+        draft = cls(workload)
+        alerts = values.get("alerts") or AlertOptions()
+        given = {**values, "alert": alerts.rules, "stop_on": alerts.stop_on, "on_alert": alerts.on_alert}
+        if draft.model_option is not None and models:
+            given[draft.model_option.name] = models if draft.model_option.many else models[0]
+        for option in draft.options:
+            if (value := given.get(option.name)) not in (None, (), option.default):
+                draft.texts[option.name] = value if isinstance(value, str) else option.text(value)
+        return draft
+
+    @cached_property
+    def options(self) -> list[Option]:
+        own = self._own
+        return [*own, *(one for one in _LAUNCH_OPTIONS if one.name not in {option.name for option in own})]
+
+    @cached_property
+    def _own(self) -> list[Option]:
+        return sorted(self.workload.config_class().options(), key=lambda option: not option.positional)
+
+    @property
+    def model_option(self) -> Option | None:
+        return next((one for one in self._own if one.form == "model" and one.positional), None)
+
+    def models(self) -> list[str]:
+        option = self.model_option
+        found = option.parse(self.texts.get(option.name)) if option else None
+        return [found] if isinstance(found, str) else list(found or ())
+
+    def config(self) -> Config:
+        return self.workload.config_class().parse({one.name: self.texts.get(one.name) for one in self._own})
+
+    def mistakes(self) -> dict[str, str]:
+        """By option, or under "" where no single option is to blame."""
+        found = {}
+        for option in self._own:
+            try:
+                option.parse(self.texts.get(option.name))
+            except InputError as error:
+                found[option.name] = str(error)
+        try:
+            if not found:
+                self.config()
+                self._alerts()
+        except InputError as error:
+            found[self.blamed(str(error))] = str(error)
+        return found
+
+    def blamed(self, message: str) -> str:
+        """The first option that an error names."""
+        words = [word.strip(".,:()") for word in message.split()]
+        flags = {option.flag: option.name for option in self.options}
+        return next((flags[word] for word in words if word in flags), "")
+
+    def command(self) -> str:
+        """The command line that does the same."""
+        words = ["mltop", *["bench"] * self.workload.benchmark, self.workload.name]
+        for option in self.options:
+            text = self.texts.get(option.name, "").strip()
+            if not text or text == option.text(option.default):
+                continue
+            if option.positional:
+                words += _items(text) if option.many else [text]
+            elif option.kind is bool:
+                words.append(option.flag if text == "True" else f"--no-{option.flag[2:]}")
+            else:
+                repeated = option.many and option in _LAUNCH_OPTIONS
+                words += [
+                    word for item in (_items(text) if repeated else [text]) for word in (option.flag, item)
+                ]
+        return shlex.join(words)
+
+    def launch(self) -> Path:
+        from mltop.engines.launching import launch
+
+        return launch(self.workload, self.config(), name=self._text("name") or None, alerts=self._alerts())
+
+    def _alerts(self) -> AlertOptions:
+        rules, kinds = (tuple(_items(self._text(name))) for name in ("alert", "stop_on"))
+        return AlertOptions(rules, kinds, self._text("on_alert") or None)
+
+    def _text(self, name: str) -> str:
+        return "" if any(one.name == name for one in self._own) else self.texts.get(name, "").strip()
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.replace(";", ",").split(",") if item.strip()]

@@ -1,0 +1,122 @@
+"""The rows of the Models pane: models on this machine or on the hub, and training presets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.text import count, number, one_line, size
+from mltop.tui.panes.welcome import FIRST_MODEL
+from mltop.tui.widgets.spans import Line, Span, join, wrap
+
+if TYPE_CHECKING:
+    from mltop.engines.catalogue.fit import Fit
+    from mltop.engines.catalogue.model import Model
+    from mltop.engines.train.presets import Preset
+
+_FIT_TONES = {"fits": "good", "tight": "warn", "too big": "bad"}
+
+
+@dataclass(frozen=True)
+class Offer:
+    source: str
+    """A workload's MODEL, or a preset's name."""
+    model: "Model | None" = None
+    """None for a preset, or until a typed name has been looked up."""
+    preset: "Preset | None" = None
+    fit: "Fit | None" = None
+    problem: str = ""
+
+    @property
+    def name(self) -> str:
+        return one_line(self.model.name if self.model else self.source)
+
+    @property
+    def unknown(self) -> bool:
+        return not (self.preset or self.problem) and (self.model is None or self.model.download_bytes is None)
+
+    @property
+    def tag(self) -> Span:
+        if self.preset:
+            return ("train", "muted")
+        if self.problem:
+            return (one_line(self.model.precision) if self.model else "?", "faint")
+        if self.fit and self.fit.verdict == "too big":
+            return ("too big", "bad")
+        if self.model is None or self.model.download_bytes != 0:
+            return ("↓ hub", "accent")
+        return (one_line(self.model.precision), "muted")
+
+    def details(self, width: int) -> list[Line]:
+        """The most telling first."""
+        if self.preset:
+            needs = "needs a corpus" if self.preset.needs_data else "has a corpus"
+            return [
+                _facts(f"{count(self.preset.parameters)} params", needs),
+                *wrap(self.preset.description, width, "muted"),
+            ]
+        if self.problem or self.model is None:
+            return wrap(
+                one_line(self.problem or "Looking it up…"), width, "warn" if self.problem else "muted"
+            )
+        model = self.model
+        parameters = f"{'~' * model.estimated}{count(model.parameters)}" if model.parameters else ""
+        weight = size(model.size_bytes) if model.size_bytes else ""
+        lines = [_facts(parameters, model.precision, weight)]
+        if self.fit:
+            lines.append(
+                (
+                    (self.fit.text, _FIT_TONES[self.fit.verdict]),
+                    (f" at {count(self.fit.context // 1000 * 1000 or self.fit.context)}", "muted"),
+                )
+            )
+        if model.download_bytes:
+            lines.append(((f"↓ {size(model.download_bytes)} to download", "accent"),))
+        limit = f"context {number(model.context_limit)}" if model.context_limit else ""
+        return [*lines, _facts(limit, " ".join(model.backends), tone="muted")]
+
+
+def _facts(*facts: str, tone: str = "") -> Line:
+    return join(((one_line(fact), tone),) for fact in facts if fact)
+
+
+def find_offers() -> list[Offer]:
+    """Reads the disk only. The model for a first try comes first, even if it has yet to be downloaded."""
+    from mltop.engines.catalogue.scan import scan
+    from mltop.engines.train.presets import PRESETS
+
+    found = {FIRST_MODEL: Offer(FIRST_MODEL)} | {offer.source: offer for offer in _offered(scan())}
+    presets = [Offer(name, preset=preset) for name, preset in PRESETS.items()]
+    return sorted([*found.values(), *presets], key=lambda offer: bool(offer.problem))
+
+
+def looked_up(source: str) -> Offer:
+    """May ask the hub."""
+    from mltop.engines.catalogue.hub import look_up
+
+    try:
+        return _offered([look_up(source)])[0]
+    except (MltopError, OSError, ValueError, RuntimeError) as error:
+        return Offer(source, problem=str(error))
+
+
+def _offered(models: Sequence["Model"]) -> list[Offer]:
+    from mltop.engines.catalogue.fit import estimate_fit, free_memory
+
+    memory = free_memory()
+    return [Offer(one.source, one, fit=estimate_fit(one, memory), problem=one.problem) for one in models]
+
+
+def closeness(query: str, name: str) -> tuple[int, int] | None:
+    """Lower is closer. None unless the name has the letters of each word of the query, in order."""
+    name, spread = name.lower(), 0
+    for word in query.lower().split():
+        if word in name:
+            continue
+        places = [-1]
+        for letter in word:
+            places.append(name.find(letter, places[-1] + 1))
+            if places[-1] < 0:
+                return None
+        spread += places[-1] - places[1]
+    return spread, len(name)

@@ -1,0 +1,47 @@
+"""Runs the dashboard in this terminal."""
+
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.settings import load_settings
+from mltop.sessions.text import one_line
+from mltop.tui.start import Start
+
+if TYPE_CHECKING:
+    from mltop.tui.screens.dashboard import Dashboard
+
+_MOST_LISTED = 5
+
+
+def run_dashboard(start: Start) -> None:
+    """Raises MltopError if the settings are wrong, or a source cannot be opened."""
+    from mltop.tui.app import Mltop
+    from mltop.tui.terminal.glyphs import terminal_has_unicode
+
+    settings = load_settings()
+    if settings.keys:
+        from mltop.tui.screens.help import check_keymap
+
+        check_keymap(settings.keys)
+    app = Mltop(replace(start, ascii=start.ascii or not terminal_has_unicode()), settings)
+    if error := app.run():
+        raise error
+    if app.return_code:
+        raise MltopError("The dashboard failed. Runs are not affected; `mltop` shows them again.")
+    with suppress(OSError):  # the terminal may be gone
+        print(farewell(app.dashboard), end="", flush=True)
+
+
+def farewell(dashboard: "Dashboard") -> str:
+    """How to come back to the runs that go on."""
+    listed = [run.facts for run in dashboard.sessions.runs or () if run.facts]
+    known = {run.id: run for run in (*listed, *dashboard.viewer.runs)}
+    going = [run for run in known.values() if run.active][:_MOST_LISTED]
+    return "".join(
+        f"{one_line(run.name)} is still {run.state}. Come back with `mltop`, or: mltop watch {name}\n"
+        for run in going
+        for name in [shlex.quote(one_line(run.id))]
+    )

@@ -1,0 +1,105 @@
+"""A run's events, told as a story."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.text import duration, number, one_line, printable
+from mltop.tui.panes.wording import clock_time, state_mark
+from mltop.tui.widgets.spans import Line, Span, columns
+
+if TYPE_CHECKING:
+    from mltop.sessions.model.snapshot import Snapshot
+
+_MOST_CHARACTERS = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Happening:
+    event: Event
+    run: int
+    """Its run's place among those on show."""
+    created: float | None
+    mark: Span
+    title: str
+    text: str
+
+    @property
+    def matters(self) -> bool:
+        return self.mark[1] in ("warn", "bad")
+
+    @property
+    def order(self) -> tuple[float, float]:
+        return self.event.get("time") or 0, self.event.get("step") or 0
+
+    def when(self, now: float) -> str:
+        time = self.event.get("time")
+        if time is None:
+            return ""
+        return duration(round(time)) if self.created is None else clock_time(self.created + time, now)
+
+    def cells(self, now: float, *, compared: bool) -> list[Span]:
+        step = self.event.get("step")
+        tone = self.mark[1] if self.matters else ""
+        return [
+            *([("━━", f"series{self.run}")] if compared else []),
+            (self.when(now), "muted"),
+            ("" if step is None else f"step {number(step)}", "muted"),
+            (f"{self.mark[0]} {self.title[:18]}", f"{tone} strong" if self.matters else self.mark[1]),
+            (one_line(self.text[:300]), tone if self.mark[1] == "bad" else ""),
+        ]
+
+
+def happenings(runs: Sequence["Snapshot"]) -> list[Happening]:
+    """Oldest first."""
+    found = [one for place, run in enumerate(runs) for one in _of_run(run, place)]
+    return sorted(found, key=lambda one: one.order)
+
+
+def signature(runs: Sequence["Snapshot"]) -> object:
+    """Changes whenever `happenings` would."""
+    return [(run.id, run.path, len(run.events)) for run in runs]
+
+
+def table_lines(rows: Sequence[list[Span]]) -> list[Line]:
+    """Without the columns that are empty throughout."""
+    used = [any(text for text, _ in column) for column in zip(*rows, strict=True)]
+    return columns([[cell for cell, keep in zip(row, used, strict=True) if keep] for row in rows])
+
+
+def _of_run(run: "Snapshot", place: int) -> Iterator[Happening]:
+    phases = set()
+    for event in run.events:
+        if event["kind"] == "phase":
+            # A run goes back and forth between training, evaluating and saving all night.
+            phase = (str(event["name"]), str(event.get("text", "")) if event["name"] == "load" else "")
+            if phase in phases:
+                continue
+            phases.add(phase)
+        if told := _tell(event):
+            mark, title, text = told
+            text = printable(str(text)[:_MOST_CHARACTERS])
+            yield Happening(event, place, run.created, mark, one_line(title), text)
+
+
+def _tell(event: Event) -> tuple[Span, object, object] | None:
+    text = event.get("text", "")
+    if is_alert(event):
+        return ("▲", "warn"), event["kind"], text
+    match event["kind"]:
+        case "state":
+            return state_mark(str(event["state"])), event["state"], text
+        case "phase":
+            return ("›", "muted"), event["name"], text
+        case "checkpoint":
+            return ("◆", "accent"), "checkpoint", event.get("name", "")
+        case "text":
+            return ("·", "muted"), event.get("title", "text"), text
+        case "note":
+            return ("·", "muted"), "note", text
+        case "warning":
+            return ("!", "warn"), "warning", text
+        case "dropped":
+            return ("!", "warn"), "dropped", f"{event['count']} samples could not be written"
+    return None

@@ -1,0 +1,175 @@
+"""The Sessions pane."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.message import Message
+
+from mltop.sessions.text import number, one_line
+from mltop.tui.following.library import Run
+from mltop.tui.panes.wording import cause_text, clock_time, plural, state_mark
+from mltop.tui.widgets.listing import Listing
+from mltop.tui.widgets.spans import Line, Span, join, spread
+
+if TYPE_CHECKING:
+    from mltop.sessions.model.snapshot import Snapshot
+
+MOST_COMPARED = 8
+
+_ORDERS: dict[str, Callable[[Run], Any]] = {
+    "newest": lambda run: (run.kind != "found", not run.active, -_begun(run)),
+    "name": lambda run: run.name.lower(),
+    "state": lambda run: (not run.active, run.state or "~", -_begun(run)),
+    "loss": lambda run: (0, run.loss) if run.loss is not None and run.loss == run.loss else (1, 0),
+}
+
+
+def _begun(run: Run) -> float:
+    return (run.facts and run.facts.created) or run.updated or 0
+
+
+def _searched(run: Run) -> str:
+    facts = run.facts
+    words = (facts.id, facts.workload, facts.state, cause_text(facts)) if facts else (run.kind, run.path)
+    return " ".join(map(str, (run.name, *words))).lower()
+
+
+def _standing(run: Run, now: float) -> Span:
+    if run.kind == "example":
+        return ("example", "muted")
+    if run.facts and run.state == "failed" and run.facts.cause == "oom":
+        return ("out of mem", "bad")
+    if run.state == "running":
+        return ("now" if run.fraction is None else f"{int(run.fraction * 100)}%", "good")
+    if run.state in ("failed", "lost", "paused", "queued"):
+        return (run.state, state_mark(run.state)[1])
+    return (clock_time(run.updated, now, brief=True), "muted")
+
+
+class SessionsPane(Listing[Run]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "mark", "Select for comparing", id="sessions.select"),
+        Binding("s", "sort", "Sort by newest, name, state or loss", id="sessions.sort"),
+        Binding("e,f2", "screen.control('rename')", "Rename", id="sessions.rename"),
+        Binding("d,delete", "screen.control('delete')", "Delete, after asking", id="sessions.delete"),
+    ]
+    HINTS = (
+        ("list.choose", "open"),
+        ("sessions.select", "select"),
+        ("compare", "compare"),
+        ("search", "filter"),
+        ("sessions.sort", "sort"),
+        ("sessions.rename", "rename"),
+        ("sessions.delete", "delete"),
+    )
+
+    @dataclass
+    class Opened(Message):
+        run: Run
+
+    def __init__(self) -> None:
+        super().__init__(id="sessions")
+        self.runs: list[Run] | None = None
+        self._marked: list[Path] = []
+        self._shown: dict[Path | None, Snapshot] = {}
+        self._order = next(iter(_ORDERS))
+        self.set_title("Sessions")
+
+    @property
+    def marked(self) -> list[Run]:
+        return [run for path in self._marked for run in self.runs or () if run.path == path]
+
+    def unmark(self) -> None:
+        self._marked = []
+        self._retitle()
+
+    def set_runs(self, runs: list[Run]) -> None:
+        self.runs = runs
+        self._marked = [run.path for run in self.marked]
+        self.rearrange()
+        self._retitle()
+
+    def show(self, runs: Sequence["Snapshot"]) -> None:
+        """The runs on show are known better than the list knows them."""
+        before, self._shown = self._shown, {run.path: run for run in runs}
+        if runs and list(before) != list(self._shown):
+            self.point_at(runs[0].path)
+        self.redraw()
+
+    def up_to_date(self, run: Run) -> Run:
+        shown = self._shown.get(run.path)
+        if shown is None or shown.loaded < 1 or run.kind == "example":
+            return run
+        loss, fraction = shown.role("train_loss"), shown.progress.fraction if shown.progress else None
+        run = replace(run, name=one_line(shown.name)) if run.facts is None and shown.name else run
+        return replace(
+            run, facts=shown, fraction=fraction, loss=loss.last if loss else None, updated=shown.updated
+        )
+
+    def matching(self, query: str) -> Sequence[Run]:
+        words = query.lower().split()
+        found = [run for run in self.runs or () if all(word in _searched(run) for word in words)]
+        return sorted(found, key=lambda run: (run.kind == "example", _ORDERS[self._order](run)))
+
+    def identity(self, item: Run) -> object:
+        return item.path
+
+    def row(self, item: Run, width: int) -> Line:
+        run = self.up_to_date(item)
+        mark = ("▶", "muted") if run.kind == "example" else state_mark(run.state)
+        tone = "strong" if run.path in self._shown else ""
+        if run.path in self._marked:
+            mark = ("◉", f"series{self._marked.index(run.path)}")
+        elif len(self._shown) > 1 and run.path in self._shown:
+            tone += f" series{list(self._shown).index(run.path)}"
+        by_loss = self._order == "loss" and run.loss is not None
+        right = (number(run.loss), "muted") if by_loss else _standing(run, time.time())
+        return spread((mark, (" ", ""), (run.name, tone)), (right,), width)
+
+    def details(self, width: int, height: int) -> list[Line]:
+        if self.current is None or not self.has_focus or height < 8:
+            return []
+        run = self.up_to_date(self.current)
+        alerts = run.facts.alert_count if run.facts else 0
+        kind = one_line(run.facts.workload) if run.facts else ""
+        about: list[Line] = [
+            (("r replays it" if run.kind == "example" else kind or "log", "muted"),),
+            ((f"loss {number(run.loss)}", "muted"),) if run.loss is not None else (),
+            ((f"▲ {alerts}", "warn"),) if alerts else (),
+        ]
+        return [(("─" * width, "faint"),), ((run.name, "strong"),), join(about)]
+
+    def when_empty(self) -> str:
+        return "" if self.runs is None else "No runs yet."
+
+    def chosen(self, item: Run) -> None:
+        self.post_message(self.Opened(item))
+
+    def action_mark(self) -> None:
+        if self.current is None:
+            return
+        if self.current.path in self._marked:
+            self._marked.remove(self.current.path)
+        elif len(self._marked) < MOST_COMPARED:
+            self._marked.append(self.current.path)
+        else:
+            self.notify(f"At most {plural(MOST_COMPARED, 'run')} can be compared.", severity="warning")
+        self._retitle()
+        self.action_move(1)
+
+    def action_sort(self) -> None:
+        orders = list(_ORDERS)
+        self._order = orders[(orders.index(self._order) + 1) % len(orders)]
+        self.rearrange()
+        self._retitle()
+
+    def _retitle(self) -> None:
+        count = sum(run.kind != "example" for run in self.runs or ())
+        order = f"{count:,} by {self._order}" if count > 1 and self._order != "newest" else ""
+        selected = f"{len(self._marked)} selected" if self._marked else ""
+        self.set_title("Sessions", selected or order or (f"{count:,}" if count > 9 else ""))
+        self.redraw()

@@ -1,0 +1,168 @@
+"""The top of the screen: is the run healthy, and when does it end."""
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mltop.sessions.text import age, duration, number, one_line, size
+from mltop.tui.panes.wording import cause_text, clock_time, plural, state_mark
+from mltop.tui.widgets.lines import Lines
+from mltop.tui.widgets.spans import DOT, Line, bar, fit, most_important, wrap
+
+if TYPE_CHECKING:
+    from mltop.sessions.model.progress import Progress
+    from mltop.sessions.model.snapshot import Snapshot
+
+_BRAND: Line = (("mltop", "accent strong"),)
+_GAP = ("  ", "")
+_QUIET_S = 600
+_MOST_NOTICE_ROWS = 2
+
+
+def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = False) -> Line:
+    """Each part has a rank; a narrow screen loses the highest first."""
+    name, longest = one_line(run.name or run.id or "unnamed"), max(width // 4, 12)
+    progress = run.progress if run.state != "finished" else None
+    parts: list[tuple[int, Line]] = [
+        (7, _BRAND),
+        (0, fit(((name, "strong"),), longest) if len(name) > longest else ((name, "strong"),)),
+        (8, ((one_line(run.workload), "muted"),) if run.workload not in name else ()),
+        (0, _state(run, now, replaying)),
+        (5, ((one_line(run.phase), "muted"),) if run.phase not in ("", run.workload) else ()),
+        (0, ((f"loading {run.loaded:.0%}", "accent"),) if run.loaded < 1 else ()),
+        (3, _count(run.progress) if run.progress else ()),
+        (6, bar(progress.fraction, 10 + width // 40) if progress and progress.fraction is not None else ()),
+        (
+            2,
+            ((f"{int(progress.fraction * 100)}%", ""),) if progress and progress.fraction is not None else (),
+        ),
+        *_timing(run, now, replaying),
+        (0, _alerts(run)),
+        (1, ((f"{plural(run.damaged, 'damaged line')}", "warn"),) if run.damaged else ()),
+        (1, ((f"{run.dropped:,} dropped", "warn"),) if run.dropped else ()),
+    ]
+    return most_important(parts, width, _GAP)
+
+
+def _state(run: "Snapshot", now: float, replaying: bool) -> Line:
+    mark, tone = state_mark(run.state)
+    if run.state is not None:
+        cause = cause_text(run) if run.state == "failed" else ""
+        return ((f"{mark} {one_line(run.state)}{cause and ': '}{cause}", f"{tone} strong"),)
+    if replaying or run.updated is None:
+        return ((f"{mark} log", tone),)
+    quiet_s = now - run.updated
+    last = "just now" if quiet_s < 10 else f"{age(quiet_s // 10 * 10)} ago"
+    return ((f"{mark} last data {last}", "warn" if quiet_s > _QUIET_S else "good"),)
+
+
+def _count(progress: "Progress") -> Line:
+    if progress.unit == "%":
+        return ()
+    show = size if progress.unit == "bytes" else number
+    total = f"/{show(progress.total)}" if progress.total else ""
+    if progress.unit == "steps":
+        return (("step ", "muted"), (show(progress.done), ""), (total, "muted"))
+    unit = "" if progress.unit == "bytes" else f" {one_line(progress.unit)}"
+    return ((show(progress.done), ""), (total + unit, "muted"))
+
+
+def _timing(run: "Snapshot", now: float, replaying: bool) -> list[tuple[int, Line]]:
+    eta_s = run.progress.eta_s if run.progress else None
+    abandoned = run.state is None and not replaying and now - (run.updated or now) > _QUIET_S
+    if eta_s and not abandoned:
+        ends: Line = () if replaying or eta_s < 120 else ((f"ends {clock_time(now + eta_s, now)}", "muted"),)
+        return [(1, (("ETA ", "muted"), (_roughly(eta_s), "strong"))), (4, ends)]
+    if run.active or run.state is None or run.end_time is None:
+        return []
+    ended = None if run.created is None else run.created + run.end_time
+    word = "last seen" if run.state == "lost" else "ended"
+    return [
+        (4, (("ran ", "muted"), (duration(run.end_time), ""))),
+        (2, ((f"{word} ", "muted"), (clock_time(ended, now), "")) if ended else ()),
+    ]
+
+
+def _roughly(seconds: float) -> str:
+    return f"{round(seconds / 60)}m" if 600 <= seconds < 3570 else duration(max(round(seconds), 1))
+
+
+def _alerts(run: "Snapshot") -> Line:
+    if run.alerts:
+        return ((f"▲ {plural(len(run.alerts), 'alert')}", "warn strong"),)
+    return (("no alerts", "muted"),) if run.loaded >= 1 and run.series else ()
+
+
+def trouble(run: "Snapshot") -> str:
+    """What the user must read before trusting the charts."""
+    if run.problem:
+        return one_line(run.problem)
+    if run.state == "lost":
+        return "Nothing writes to this run any more: its process or its machine is gone."
+    return one_line(run.detail) if run.state == "failed" else ""
+
+
+def legend(runs: Sequence["Snapshot"], width: int) -> Line:
+    room = max(width // len(runs) - 8, 4)
+    spans = []
+    for place, run in enumerate(runs):
+        name = one_line(run.name or run.id)
+        mark, tone = state_mark(run.state)
+        label = name if len(name) <= room else f"…{name[1 - room :]}"
+        spans += [("━━ ", f"series{place}"), (f"{label} ", ""), (f"{mark}  ", tone)]
+    return tuple(spans)
+
+
+class StatusLine(Lines):
+    """The status, and under it a legend, the run's trouble and a notice, when there are any."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._runs: Sequence[Snapshot] = ()
+        self._replaying = False
+        self.placeholder = "the terminal monitor for machine-learning runs"
+        self.notice = ""
+
+    def on_mount(self) -> None:
+        self.set_interval(5, self._age)
+
+    def on_resize(self) -> None:
+        self._update()
+
+    def show(self, runs: Sequence["Snapshot"], *, replaying: bool = False) -> None:
+        self._runs, self._replaying = runs, replaying
+        self._update()
+
+    def set_notice(self, notice: str) -> None:
+        self.notice = notice
+        self._update()
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        if not self._runs:
+            return [(*_BRAND, _GAP, (self.placeholder, "muted"))]
+        main = self._runs[0]
+        return [status_line(main, width, time.time(), replaying=self._replaying), *self._notes(width)]
+
+    def _notes(self, width: int) -> list[Line]:
+        if not self._runs:
+            return []
+        notes = [legend(self._runs, width)] if len(self._runs) > 1 else []
+        if text := trouble(self._runs[0]):
+            notes += wrap(text, width, "bad")[:_MOST_NOTICE_ROWS]
+        notes += [
+            ((f"{one_line(run.name)}: {trouble(run)}", "bad"),) for run in self._runs[1:] if run.problem
+        ]
+        if self.notice:
+            *rows, last = wrap(self.notice, width - 12, "accent")[:_MOST_NOTICE_ROWS]
+            notes += [*rows, (*last, DOT, ("esc hides", "muted"))]
+        return notes
+
+    def _update(self) -> None:
+        height = 1 + len(self._notes(self.size.width or 80))
+        if height != self.size.height:
+            self.styles.height = height
+        self.redraw()
+
+    def _age(self) -> None:
+        if self._runs and self._runs[0].state is None:
+            self.redraw()

@@ -1,0 +1,117 @@
+"""The main area: follows some runs, and shows them as they are now or as they were at the playhead."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.message import Message
+
+from mltop.sessions.format.events import Event
+from mltop.tui.charts.state import ChartState
+from mltop.tui.following.attention import Attention
+from mltop.tui.following.follower import Follower, Reading
+from mltop.tui.panes.replay import ReplayBar
+from mltop.tui.panes.stage import Stage
+from mltop.tui.start import Opener
+
+if TYPE_CHECKING:
+    from mltop.sessions.model.snapshot import Snapshot
+    from mltop.sessions.readers.source import Source
+
+
+class Viewer(Vertical):
+    class Read(Message, bubble=False):
+        pass
+
+    @dataclass
+    class Shown(Message):
+        runs: Sequence["Snapshot"]
+        news: str = ""
+        """What has happened since the last look."""
+
+    @dataclass
+    class Alerted(Message):
+        alerts: list[tuple["Snapshot", Event]]
+
+    @dataclass
+    class Failed(Message):
+        error: Exception
+
+    def __init__(self, state: ChartState, interval_s: float) -> None:
+        super().__init__()
+        self.stage, self.bar = Stage(state), ReplayBar(interval_s)
+        self._state, self._interval_s = state, interval_s
+        self._follower: Follower | None = None
+        self._reading = Reading()
+        self._attention = Attention()
+        self._replay_when_loaded = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self.stage, self.bar)
+
+    @property
+    def runs(self) -> Sequence["Snapshot"]:
+        """As they are now, even in a replay."""
+        return self._reading.snapshots
+
+    @property
+    def replaying(self) -> bool:
+        return self.bar.playhead is not None
+
+    def open(self, sources: Sequence["Source | Opener"], *, replay: bool = False) -> None:
+        """What is on show stays until the first reading comes, so that the screen does not flash."""
+        self._let_go()
+        self._state.reset()
+        self._attention, self._replay_when_loaded = Attention(), replay
+        self._follower = Follower(sources, self._interval_s, lambda: self.post_message(self.Read()))
+        self._follower.start()
+
+    def toggle_replay(self) -> None:
+        if self.replaying:
+            self.bar.end()
+            self.bar.moved()
+        elif self.runs and self.runs[0].loaded < 1:
+            self._replay_when_loaded = True
+        elif self.runs:
+            self.bar.begin(self.runs)
+
+    def replay_from(self, event: Event) -> None:
+        playhead = self.bar.playhead or self.bar.begin(self.runs)
+        playhead.playing = False
+        playhead.seek(playhead.place_of(event) or 0)
+        self.bar.moved()
+
+    def on_unmount(self) -> None:
+        self._let_go()
+
+    def _let_go(self) -> None:
+        if self._follower is not None:
+            self._follower.stop()
+        self._attention.leave()
+        self.bar.end()
+
+    async def on_viewer_read(self) -> None:
+        reading = self._follower.take() if self._follower else Reading()
+        self._reading = reading
+        if reading.error is not None:
+            self.post_message(self.Failed(reading.error))
+        if alerts := self._attention.new_alerts(self.runs):
+            self.post_message(self.Alerted(alerts))
+        news = self._attention.catch_up(self.runs[0]) if self.runs else ""
+        if self._replay_when_loaded and self.runs and all(run.loaded >= 1 for run in self.runs):
+            self._replay_when_loaded, news = False, ""
+            self.bar.begin(self.runs)
+        elif self.bar.playhead is not None and self.runs:
+            self.bar.playhead.follow(self.runs)
+            self.bar.redraw()
+        await self._show(news)
+
+    async def on_replay_bar_moved(self) -> None:
+        await self._show()
+
+    async def _show(self, news: str = "") -> None:
+        runs = self.bar.playhead.view() if self.bar.playhead else self.runs
+        self.post_message(self.Shown(runs, news))
+        await self.stage.show(runs, self._reading.sources[0] if runs else None)

@@ -1,0 +1,251 @@
+"""The one main screen: it lays out the panes, and carries messages between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from textual import events, work
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Horizontal, Vertical
+from textual.message import Message
+from textual.screen import Screen
+from textual.widget import Widget
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.text import one_line
+from mltop.tui.charts.state import ChartState
+from mltop.tui.following.library import Library, Run, first_to_open, run_at
+from mltop.tui.launch.models import ModelsPane
+from mltop.tui.panes.keybar import KeyBar
+from mltop.tui.panes.sessions import SessionsPane
+from mltop.tui.panes.status import StatusLine
+from mltop.tui.panes.timeline import Timeline
+from mltop.tui.panes.viewer import Viewer
+from mltop.tui.screens import keys
+from mltop.tui.start import Start
+
+_ROOMY_COLUMNS = 100
+
+
+class Dashboard(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [*keys.GENERAL, *keys.REPLAY]
+    AUTO_FOCUS = ""
+    ALLOW_IN_MAXIMIZED_VIEW = "StatusLine, KeyBar, .-textual-system"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (_ROOMY_COLUMNS, "-normal"), (160, "-wide")]  # noqa: RUF012
+
+    @dataclass
+    class Listed(Message):
+        runs: list[Run]
+
+    def __init__(self, start: Start, state: ChartState, interval_s: float) -> None:
+        super().__init__()
+        self._start = start
+        self.status, self.key_bar = StatusLine(), KeyBar()
+        self.models, self.sessions = ModelsPane(start.workload, start.values), SessionsPane()
+        self.viewer = Viewer(state, interval_s)
+        self._sidebar = Vertical(self.models, self.sessions, id="sidebar")
+        self._library = Library(start.folder, lambda runs: self.post_message(self.Listed(runs)))
+        self._opened = bool(start.sources)
+        self._fatal_to_fail = bool(start.sources)
+        self._view_wants_focus = bool(start.sources)
+        self._hinted: object = None
+
+    def compose(self) -> ComposeResult:
+        yield self.status
+        yield Horizontal(self._sidebar, self.viewer)
+        yield self.key_bar
+
+    def on_mount(self) -> None:
+        self.bindings_updated_signal.subscribe(self, lambda _: self._hint())
+        if self._start.sources:
+            self.viewer.stage.welcome.say("Opening…")
+        else:
+            self.models.focus()
+        self._arrange()
+        self.call_after_refresh(self._begin)
+
+    def _begin(self) -> None:
+        """All reading waits for the first frame, and the lists wait for the run that was asked for."""
+        if self._start.sources:
+            self.viewer.open(self._start.sources, replay=self._start.replay)
+        self.set_timer(0.3 if self._start.sources else 0.001, self._library.start)
+
+    def on_unmount(self) -> None:
+        self._library.stop()
+
+    def open(self, runs: Sequence[Run], *, replay: bool = False, focus: bool = True) -> None:
+        self._opened, self._fatal_to_fail, self._view_wants_focus = True, False, focus
+        self.status.set_notice("")
+        self.viewer.open([run.open for run in runs], replay=replay)
+
+    def on_dashboard_listed(self, message: Listed) -> None:
+        self.sessions.set_runs(message.runs)
+        self.models.set_runs(message.runs)
+        if self._opened:
+            return
+        first = None if self._start.workload else first_to_open(message.runs)
+        if first is None:
+            self.viewer.stage.welcome.greet([run.name for run in message.runs if run.kind == "example"])
+            return
+        untouched = self.models.has_focus and not self.models.touched
+        self.open([first], focus=untouched and first.active)
+        if untouched:
+            self.sessions.focus()
+
+    def on_viewer_shown(self, message: Viewer.Shown) -> None:
+        self.status.show(message.runs, replaying=self.viewer.replaying)
+        self.sessions.show(self.viewer.runs)
+        if message.news:
+            self.status.set_notice(message.news)
+        if message.runs and self._view_wants_focus:
+            self._view_wants_focus = False
+            self.viewer.call_later(self.focus_view)
+        basis = (self.viewer.replaying, [(run.path, run.state) for run in self.viewer.runs])
+        if basis != self._hinted:
+            self._hinted = basis
+            self._arrange()
+            self.refresh_bindings()
+
+    def on_viewer_failed(self, message: Viewer.Failed) -> None:
+        if not isinstance(message.error, MltopError):
+            raise message.error
+        if self._fatal_to_fail:
+            self.app.exit(message.error)
+        self.viewer.stage.welcome.say(one_line(message.error))
+
+    def on_sessions_pane_opened(self, message: SessionsPane.Opened) -> None:
+        self.open([message.run])
+
+    def on_models_pane_launched(self, message: ModelsPane.Launched) -> None:
+        self.open([run_at(message.folder)])
+        self.viewer.stage.call_later(self.viewer.stage.switch, "Overview")
+        self._library.look_again()
+
+    async def on_timeline_picked(self, message: Timeline.Picked) -> None:
+        self.viewer.replay_from(message.event)
+        await self.action_tab("Overview")
+
+    def on_descendant_focus(self) -> None:
+        self._arrange()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._arrange()
+
+    def _arrange(self) -> None:
+        """On a narrow screen the charts take the sidebar's room while they have the keys."""
+        in_sidebar = self.focused in (self.models, self.sessions)
+        showing = bool(self.viewer.runs) or self._view_wants_focus
+        self._sidebar.display = in_sidebar or not showing or self.app.size.width >= _ROOMY_COLUMNS
+        self._sidebar.set_class(self.focused is self.models, "-picking")
+
+    def focus_view(self) -> None:
+        if (view := self.viewer.stage.view) is not None:
+            view.focus()
+
+    def _focus_pane(self, pane: Widget) -> None:
+        self._view_wants_focus = False
+        self.minimize()
+        self._sidebar.display = True
+        pane.focus()
+
+    def _hint(self) -> None:
+        run = next(iter(self.targets()), None)
+        self.key_bar.show(*keys.hints(self.focused, run, replaying=self.viewer.replaying))
+
+    def targets(self) -> list[Run]:
+        """What a key acts on: the row under the cursor in the Sessions pane, else the run on show."""
+        if self.sessions.has_focus:
+            return [self.sessions.up_to_date(self.sessions.current)] if self.sessions.current else []
+        return self._on_show()
+
+    def _on_show(self) -> list[Run]:
+        listed = {run.path: run for run in self.sessions.runs or ()}
+        paths = [shown.path for shown in self.viewer.runs[:1] if shown.path]
+        return [self.sessions.up_to_date(listed.get(path) or run_at(path)) for path in paths]
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "playhead":
+            choosing = self.focused in (self.models, self.sessions)
+            return self.viewer.replaying and not choosing and not _takes_text(self.focused)
+        return action != "tab" or bool(self.viewer.runs)
+
+    def action_new_run(self) -> None:
+        self._focus_pane(self.models)
+
+    def action_sessions(self) -> None:
+        self._focus_pane(self.sessions)
+
+    def action_cycle(self, direction: int) -> None:
+        """Through the two lists and every chart, whether or not the sidebar is on show."""
+        if self.maximized is None:
+            self._sidebar.display = True
+        self.focus_next() if direction > 0 else self.focus_previous()
+        self._arrange()
+
+    async def action_tab(self, name: str) -> None:
+        self.minimize()
+        await self.viewer.stage.switch(name)
+        self.focus_view()
+
+    def action_search(self) -> None:
+        self._focus_pane(self.sessions)
+        self.sessions.action_search()
+
+    def action_back(self) -> None:
+        if self.status.notice:
+            self.status.set_notice("")
+        elif self.focused in (self.models, self.sessions):
+            self.sessions.unmark()
+            self.focus_view()
+        elif self.viewer.replaying:
+            self.viewer.toggle_replay()
+        else:
+            self._focus_pane(self.sessions)
+
+    def action_compare(self) -> None:
+        runs = self.sessions.marked
+        if len(runs) < 2 and self.sessions.has_focus:
+            others = [*(runs or self._on_show()), *self.targets()]
+            runs = list({run.path: run for run in others}.values())
+        if len(runs) < 2:
+            self._focus_pane(self.sessions)
+            self.notify("Select two or more runs with space, then press c.")
+            return
+        self.sessions.unmark()
+        self.open(runs)
+
+    def action_replay(self) -> None:
+        if self.sessions.has_focus and (runs := self.sessions.marked or self.targets()):
+            self.sessions.unmark()
+            self.open(runs, replay=True)
+        else:
+            self.viewer.toggle_replay()
+            self.focus_view()
+
+    def action_playhead(self, move: str, *arguments: float) -> None:
+        if getattr(self.viewer.bar.playhead, move)(*arguments) is False:
+            self.notify("No more alerts that way.", timeout=2)
+        self.viewer.bar.moved()
+
+    @work(group="control")
+    async def action_control(self, action: str) -> None:
+        from mltop.tui.screens import controlling
+
+        runs = (self.sessions.marked if action == "delete" else []) or self.targets()
+        try:
+            if runs and (outcome := await getattr(controlling, action)(self.app, runs)):
+                self.notify(outcome, markup=False, timeout=3)
+        except (MltopError, OSError) as error:
+            self.notify(one_line(error), severity="error", markup=False, timeout=8)
+        if (
+            any(run.path is not None and not run.path.exists() for run in self.viewer.runs)
+            and action == "delete"
+        ):
+            self._opened = False
+            self.viewer.open([])
+        self._library.look_again()
+
+
+def _takes_text(widget: Widget | None) -> bool:
+    return widget is not None and widget.check_consume_key("a", "a")

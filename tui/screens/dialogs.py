@@ -1,0 +1,47 @@
+"""Small questions."""
+
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widgets import Input, Static
+
+from mltop.sessions.text import printable
+
+
+class Confirm(ModalScreen[bool]):
+    """Only `y` says yes, so that a stray Enter destroys nothing."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y,Y", "dismiss(True)", "Yes"),
+        Binding("n,N,escape,q", "dismiss(False)", "No"),
+    ]
+
+    def __init__(self, question: str, explanation: str, verb: str) -> None:
+        super().__init__()
+        self._question, self._explanation, self._verb = question, explanation, verb
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="dialog"):
+            yield Static(printable(self._question), markup=False, classes="question")
+            yield Static(printable(self._explanation), markup=False)
+            yield Static(f"[b $primary]y[/] {self._verb}   [b $primary]esc[/] cancel", classes="keys")
+
+
+class Prompt(ModalScreen[str]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss('')", "Cancel")]
+
+    def __init__(self, question: str, answer: str) -> None:
+        super().__init__()
+        self._question, self._answer = question, answer
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="dialog"):
+            yield Static(printable(self._question), markup=False, classes="question")
+            yield Input(self._answer, compact=True)
+            yield Static("[b $primary]enter[/] save   [b $primary]esc[/] cancel", classes="keys")
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip())

@@ -1,0 +1,103 @@
+"""Every key, as the user has mapped it. The lists come from the bindings themselves."""
+
+from collections.abc import Iterable, Mapping
+from itertools import zip_longest
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+
+from mltop.sessions.errors import InputError, suggest
+from mltop.sessions.paths import settings_file
+from mltop.tui.panes.keybar import key_name
+from mltop.tui.screens import keys
+from mltop.tui.widgets.listing import Listing
+from mltop.tui.widgets.spans import Line, fit
+
+_TWO_COLUMNS = 100
+_KEY_WIDTH = 11
+
+
+def sections() -> dict[str, list[Binding]]:
+    from mltop.tui.launch.models import ModelsPane
+    from mltop.tui.panes.output import Output
+    from mltop.tui.panes.sessions import SessionsPane
+    from mltop.tui.views.base import ChartView
+    from mltop.tui.views.metrics import MetricsView
+    from mltop.tui.views.results import ResultsView
+    from mltop.tui.widgets.searchable import Searchable
+
+    listed: dict[str, Iterable[BindingType]] = {
+        "Anywhere": [*keys.GENERAL, Binding("ctrl+p", "", "Command palette", id="")],
+        "Replay": keys.REPLAY,
+        "Charts": [*ChartView.BINDINGS, *MetricsView.BINDINGS, *ResultsView.BINDINGS],
+        "Lists": [*Listing.BINDINGS, *Searchable.BINDINGS[1:]],
+        "Models": ModelsPane.BINDINGS,
+        "Sessions": SessionsPane.BINDINGS,
+        "Output": Output.BINDINGS,
+    }
+    return {
+        title: list(
+            {one.id: one for one in bindings if isinstance(one, Binding) and one.id is not None}.values()
+        )
+        for title, bindings in listed.items()
+    }
+
+
+def check_keymap(keymap: Mapping[str, str]) -> None:
+    known = {binding.id or "" for bindings in sections().values() for binding in bindings}
+    for name in keymap.keys() - known:
+        raise InputError(f"In {settings_file()}, [keys] has no binding named {name!r}.{suggest(name, known)}")
+
+
+class Guide(Listing[Line]):
+    CURSOR_TONE = ""
+
+    def __init__(self, keymap: Mapping[str, str]) -> None:
+        super().__init__()
+        self._keymap = keymap
+        self.set_title("Keys", "/ filter · ↑ ↓ scroll · esc close")
+
+    def on_resize(self) -> None:
+        self.rearrange()
+
+    def matching(self, query: str) -> list[Line]:
+        blocks = [self._block(title, bindings, query.lower()) for title, bindings in sections().items()]
+        lines = [line for block in blocks for line in block]
+        if self.size.width < _TWO_COLUMNS:
+            return lines
+        ends = [sum(map(len, blocks[:count])) for count in range(1, len(blocks) + 1)]
+        middle = min(ends, key=lambda end: max(end, len(lines) - end))
+        pairs = zip_longest(lines[:middle], lines[middle:], fillvalue=())
+        return [(*fit(left, self.size.width // 2), *right) for left, right in pairs]
+
+    def _block(self, title: str, bindings: list[Binding], query: str) -> list[Line]:
+        rows: list[Line] = []
+        for binding in bindings:
+            mapped = self._keymap.get(binding.id or "", binding.key).split(",")
+            name = " ".join(key_name(self.app, Binding(key.strip(), "")) for key in mapped)
+            if query in f"{title} {name} {binding.description}".lower():
+                shown = name if len(name) < _KEY_WIDTH else name.split()[0]
+                rows.append(((shown.ljust(_KEY_WIDTH), "accent strong"), (binding.description, "")))
+        return [((title, "strong"),), *rows, ()] if rows else []
+
+    def row(self, item: Line, width: int) -> Line:
+        return item
+
+    def action_move(self, rows: int) -> None:
+        """There is nothing to choose, so the page moves instead of a cursor."""
+        self.top = max(min(self.top + rows, len(self.items) - self.size.height + bool(self.query_text)), 0)
+        self.cursor = self.top
+        self.redraw()
+
+
+class Help(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "dismiss", "Close")]
+
+    def __init__(self, keymap: Mapping[str, str]) -> None:
+        super().__init__()
+        self._guide = Guide(keymap)
+
+    def compose(self) -> ComposeResult:
+        yield self._guide

@@ -1,0 +1,97 @@
+"""The keys that work anywhere on the dashboard. The settings remap them by id."""
+
+from textual.binding import Binding
+from textual.widget import Widget
+
+from mltop.tui.following.library import Run
+from mltop.tui.panes.keybar import Hint
+from mltop.tui.panes.stage import TABS
+
+GENERAL = [
+    Binding("n,8", "new_run", "Models: start a new run", id="models"),
+    Binding("9", "sessions", "Sessions", id="sessions"),
+    Binding("tab", "cycle(1)", "Next pane", id="pane.next"),
+    Binding("shift+tab", "cycle(-1)", "Previous pane", id="pane.previous"),
+    *(
+        Binding(str(key), f"tab({name!r})", f"Show {name}", id=f"tab.{name.lower()}")
+        for key, name in enumerate(TABS, 1)
+    ),
+    Binding("slash", "search", "Filter or search the pane", id="search"),
+    Binding("c", "compare", "Compare the selected runs", id="compare"),
+    Binding("r", "replay", "Replay, or leave the replay", id="replay"),
+    Binding("x", "control('stop')", "Stop the run, after asking", id="stop"),
+    Binding("p", "control('pause')", "Pause, continue or resume the run", id="pause"),
+    Binding("k", "control('checkpoint')", "Save a checkpoint now", id="checkpoint"),
+    Binding("t", "app.toggle_dark", "Switch between dark and light", id="theme"),
+    Binding("escape", "back", "Go back", id="back"),
+    Binding("question_mark", "app.help", "Help", id="help"),
+    Binding("q,ctrl+c", "app.quit", "Quit; runs go on", id="quit"),
+]
+
+# These go before the charts' own use of the arrows.
+REPLAY = [
+    Binding(keys, f"playhead({move})", description, id=f"replay.{name}", priority=True)
+    for keys, move, name, description in (
+        ("space", "'toggle'", "play", "Play or pause"),
+        ("left", "'seek_by', -0.02", "back", "Seek back"),
+        ("right", "'seek_by', 0.02", "forward", "Seek forward"),
+        ("home", "'seek_by', -1", "start", "Go to the start"),
+        ("end", "'seek_by', 1", "end", "Go to the end"),
+        ("less_than_sign", "'change_speed', -1", "slower", "Slower, down to 0.25×"),
+        ("greater_than_sign", "'change_speed', 1", "faster", "Faster, up to 10,000×"),
+        ("comma", "'step', -1", "step_back", "One step back"),
+        ("full_stop", "'step', 1", "step", "One step forward"),
+        ("left_square_bracket", "'to_alert', -1", "previous_alert", "Previous alert"),
+        ("right_square_bracket", "'to_alert', 1", "next_alert", "Next alert"),
+    )
+]
+
+_REPLAY_HINTS: tuple[Hint, ...] = (
+    ("replay.play", "play/pause"),
+    ("replay.back replay.forward", "seek"),
+    ("replay.slower replay.faster", "speed"),
+    ("replay", "leave"),
+    ("replay.previous_alert replay.next_alert", "alerts"),
+    ("replay.step_back replay.step", "step"),
+)
+_CHART_HINTS: tuple[Hint, ...] = ()
+_TYPING_HINTS: tuple[Hint, ...] = (
+    ("list.choose", "choose"),
+    ("output.earlier", "done"),
+    ("search.clear", "clear"),
+)
+
+
+def hints(focused: Widget | None, run: Run | None, *, replaying: bool) -> tuple[list[Hint], list[Hint]]:
+    """The hints in order of importance, and those that are always shown."""
+    if getattr(focused, "typing", False):
+        return list(_TYPING_HINTS), []
+    own = list(getattr(focused, "HINTS", _CHART_HINTS))
+    active = run is not None and run.active
+    controls: list[Hint] = [("stop", "stop")] if active else []
+    offered = (run.facts.environment.get("controls") if run and run.facts else None) or ()
+    if run is not None and run.kind == "session" and run.state != "finished" and "pause" in offered:
+        controls.append(
+            (
+                "pause",
+                {"running": "pause", "queued": "pause", "paused": "continue"}.get(run.state or "", "resume"),
+            )
+        )
+    controls += [("checkpoint", "checkpoint")] if active and "checkpoint" in offered else []
+    replay: list[Hint] = [("replay", "replay")] if run is not None and not replaying else []
+    first = list(_REPLAY_HINTS) if replaying else []
+    general = [("models", "new run"), ("sessions", "sessions"), ("pane.next", "next pane")]
+    if focused is not None and focused.id in ("models", "sessions"):
+        first, general = [], general[2:]
+        controls = controls if focused.id == "sessions" else []
+    always = [("help", "help"), ("quit", "quit (run goes on)" if active else "quit")]
+    return [
+        *first,
+        *own[:2],
+        *controls[:1],
+        *replay,
+        *general[:2],
+        *own[2:],
+        *controls[1:],
+        *general[2:],
+    ], always

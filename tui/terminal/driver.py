@@ -1,0 +1,96 @@
+"""Textual's terminal driver, made thrifty with bytes and able to survive losing its terminal."""
+
+import asyncio
+import io
+import os
+import signal
+import termios
+import threading
+import time
+from typing import IO, Any
+
+from textual.app import App
+from textual.drivers.linux_driver import LinuxDriver
+
+from mltop.tui.terminal.frames import Frames
+
+_CHECK_INTERVAL_S = 1.0
+_PATIENCE_S = 5.0
+
+
+class _Forgiving(io.TextIOBase):
+    """A failed write would end Textual's writer thread, and the app would then wait for it for ever."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def write(self, text: str) -> int:
+        try:
+            self._file.write(text)
+            self._file.flush()
+        except OSError:
+            _discard_output(self._file.fileno())
+        return len(text)
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+
+def _discard_output(descriptor: int) -> None:
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), descriptor)
+
+
+class TerminalDriver(LinuxDriver):
+    def __init__(self, app: App[Any], **options: Any) -> None:
+        super().__init__(app, **options)
+        self.frames = Frames(ascii=getattr(app, "ascii", False), colour=not app.no_color)
+        self._file = _Forgiving(self._file)  # type: ignore[arg-type, assignment]
+        self._event_loop = asyncio.get_running_loop()
+        self._closed = threading.Event()
+        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+            # Not the loop's own handlers: the loop stands still while nobody reads the output.
+            signal.signal(number, lambda *_: self._leave())
+        if self.input_tty:
+            threading.Thread(target=self._watch_terminal, name="mltop-terminal", daemon=True).start()
+
+    def write(self, data: str) -> None:
+        if reduced := self.frames.reduce(data):
+            super().write(reduced)
+
+    def start_application_mode(self) -> None:
+        self.frames.forget()
+        super().start_application_mode()  # type: ignore[no-untyped-call]
+
+    def run_input_thread(self) -> None:
+        while not self.exit_event.is_set():
+            try:
+                super().run_input_thread()
+            except UnicodeDecodeError:
+                continue  # a key from a terminal that does not speak UTF-8
+            except OSError:
+                self._leave()
+                return
+
+    def close(self) -> None:
+        super().close()
+        self._closed.set()
+
+    def _watch_terminal(self) -> None:
+        """A terminal can close with no signal, and Textual then reads its end of file in a tight loop."""
+        while not self._closed.wait(_CHECK_INTERVAL_S):
+            try:
+                termios.tcgetattr(self.fileno)
+            except termios.error:
+                self._leave()
+                return
+
+    def _leave(self) -> None:
+        if not self._event_loop.is_closed():
+            self._event_loop.call_soon_threadsafe(self._app.exit)
+        threading.Thread(target=_exit_if_stuck, daemon=True).start()
+
+
+def _exit_if_stuck() -> None:
+    time.sleep(_PATIENCE_S)
+    os._exit(0)

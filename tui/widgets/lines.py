@@ -1,0 +1,73 @@
+"""The base of every pane: toned lines, repainted only where they changed, with no layout pass."""
+
+from functools import lru_cache
+
+from rich.segment import Segment
+from rich.style import Style
+from textual.geometry import Region, Size
+from textual.strip import Strip
+from textual.widget import Widget
+
+from mltop.tui.theme import Palette, palette
+from mltop.tui.widgets.spans import Line, fit
+
+
+@lru_cache(512)
+def _style(tones: str, colours: Palette, monochrome: bool) -> Style:
+    known = {
+        "strong": Style(bold=True),
+        "muted": Style(color=colours.muted),
+        "faint": Style(color=colours.border),
+        "accent": Style(color=colours.series[0]),
+        "good": Style(color=colours.good),
+        "warn": Style(color=colours.warning),
+        "bad": Style(color=colours.error),
+        "caret": Style(reverse=True),
+        "cursor": Style(reverse=True) if monochrome else Style(bgcolor=colours.panel),
+        "found": Style(color=colours.warning, reverse=True),
+        **{f"series{place}": Style(color=colour) for place, colour in enumerate(colours.series)},
+    }
+    return Style.combine([Style(), *(known[tone] for tone in tones.split())])
+
+
+class Lines(Widget):
+    """Subclasses give `lines`, and call `redraw` when its answer may have changed."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, *, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._drawn: list[Line] = []
+        self._drawn_size = Size(0, 0)
+
+    def lines(self, width: int, height: int) -> list[Line]:
+        raise NotImplementedError
+
+    def redraw(self) -> None:
+        before, size = self._drawn, self.size
+        if size != self._drawn_size or not size.area:
+            self._drawn_size = Size(0, 0)
+            self.refresh()
+            return
+        self._lay_out(size)
+        changed = [y for y, (old, new) in enumerate(zip(before, self._drawn, strict=True)) if old != new]
+        if changed:
+            self.refresh(*(Region(0, y, size.width, 1) for y in changed))
+
+    def set_title(self, title: str, subtitle: str = "") -> None:
+        """For our own words only, since titles are markup. Setting one repaints the pane."""
+        if (self.border_title or "", self.border_subtitle or "") != (title, subtitle):
+            self.border_title, self.border_subtitle = title or None, subtitle or None
+
+    def render_line(self, y: int) -> Strip:
+        size = self.size
+        if size != self._drawn_size:
+            self._lay_out(size)
+        base, colours = self.rich_style, palette(self.app.current_theme)
+        line = fit(self._drawn[y] if y < len(self._drawn) else (), size.width)
+        segments = [Segment(text, base + _style(tone, colours, self.app.no_color)) for text, tone in line]
+        return Strip(segments, size.width)
+
+    def _lay_out(self, size: Size) -> None:
+        lines = self.lines(size.width, size.height)[: size.height]
+        self._drawn, self._drawn_size = lines + [()] * (size.height - len(lines)), size

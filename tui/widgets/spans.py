@@ -1,0 +1,92 @@
+"""Lines of toned text. They are plain tuples, so they compare cheaply and can never be read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+Span = tuple[str, str]
+"""Text, and the names of its tones, such as "bad strong"."""
+Line = tuple[Span, ...]
+
+DOT: Span = (" · ", "faint")
+
+
+def width_of(line: Line) -> int:
+    return sum(cell_len(text) for text, _ in line)
+
+
+def text_of(line: Line) -> str:
+    return "".join(text for text, _ in line)
+
+
+def fit(line: Line, width: int) -> Line:
+    """Exactly `width` cells: padded, or cut with an ellipsis."""
+    spare = width - width_of(line)
+    if spare >= 0:
+        return (*line, (" " * spare, "")) if spare else line
+    kept: list[Span] = []
+    for text, tone in line:
+        if cell_len(text) >= width:
+            return (*kept, (set_cell_size(text, width - 1) + "…", tone)) if width > 0 else ()
+        kept.append((text, tone))
+        width -= cell_len(text)
+    return tuple(kept)
+
+
+def spread(left: Line, right: Line, width: int) -> Line:
+    """`right` at the right edge. If both do not fit, `left` gives way."""
+    room = width - width_of(right) - 1
+    return (*fit(left, room), (" ", ""), *right) if right and room > 0 else fit(left, width)
+
+
+def join(parts: Iterable[Line], separator: Span = DOT) -> Line:
+    spans = [span for part in parts if part for span in (separator, *part)]
+    return tuple(spans[1:])
+
+
+def toned(line: Line, tone: str) -> Line:
+    return tuple((text, f"{own} {tone}") for text, own in line)
+
+
+def wrap(text: str, width: int, tone: str = "") -> list[Line]:
+    """Breaks at spaces where it can."""
+    rows: list[str] = []
+    for paragraph in text.split("\n"):
+        row = ""
+        for word in paragraph.split(" "):
+            if row and cell_len(f"{row} {word}") > width:
+                rows.append(row)
+                row = ""
+            *whole, row = chop_cells(f"{row} {word}" if row else word, max(width, 2)) or [""]
+            rows += whole
+        rows.append(row)
+    return [((row, tone),) for row in rows]
+
+
+def most_important(parts: Sequence[tuple[int, Line]], width: int, separator: Span) -> Line:
+    """Joins the parts in order, leaving out those of the highest rank until the rest fit."""
+    kept = [part for part in parts if part[1]]
+    while len(kept) > 1 and width_of(join((line for _, line in kept), separator)) > width:
+        last = max(reversed(kept), key=lambda part: part[0])
+        if not last[0]:
+            break
+        kept.remove(last)
+    return join((line for _, line in kept), separator)
+
+
+def bar(fraction: float, width: int, tone: str = "accent") -> Line:
+    halves = int(min(max(fraction, 0), 1) * width * 2)
+    done = "━" * (halves // 2) + "╸" * (halves % 2)
+    return ((done, tone), ("─" * (width - len(done)), "faint"))
+
+
+def columns(rows: Sequence[Sequence[Span]], right: Sequence[bool] = (), gap: int = 2) -> list[Line]:
+    """Lines up the cells of a table; `right` says which columns are aligned to the right."""
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+
+    def padded(place: int, text: str) -> str:
+        space = " " * (widths[place] - cell_len(text))
+        cell = space + text if place < len(right) and right[place] else text + space
+        return cell + " " * gap if place < len(widths) - 1 else cell.rstrip()
+
+    return [tuple((padded(place, text), tone) for place, (text, tone) in enumerate(row)) for row in rows]
