@@ -1,0 +1,72 @@
+"""Writes text left to right in small blocks, filling the most confident place of a block first."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mltop.engines.train.data.vocabulary import Vocabulary
+from mltop.engines.train.model import Denoiser
+
+BLOCK_TOKENS = 4
+TEMPERATURE = 0.7
+
+
+@torch.no_grad()
+def generate(
+    model: Denoiser,
+    vocabulary: Vocabulary,
+    *,
+    seq_len: int,
+    tokens: int,
+    count: int,
+    prompt: Sequence[int] = (),
+    temperature: float = TEMPERATURE,
+    seed: int = 0,
+) -> list[list[int]]:
+    """Each result is the prompt and up to `tokens` more, ending before any EOS."""
+    random = torch.Generator().manual_seed(seed)
+    written = torch.tensor([[vocabulary.bos, *prompt]]).repeat(count, 1)
+    start, was_training = written.shape[1], model.training
+    model.eval()
+    try:
+        while written.shape[1] < start + tokens and not (written[:, start:] == vocabulary.eos).any(1).all():
+            context = written[:, -(seq_len - BLOCK_TOKENS) :]
+            block = _fill_block(model, vocabulary, context, seq_len, temperature, random)
+            written = torch.cat([written, block], dim=1)
+    finally:
+        model.train(was_training)
+    rows = written[:, start : start + tokens].tolist()
+    return [[*prompt, *row[: row.index(vocabulary.eos) if vocabulary.eos in row else None]] for row in rows]
+
+
+def _fill_block(
+    model: Denoiser,
+    vocabulary: Vocabulary,
+    context: Tensor,
+    seq_len: int,
+    temperature: float,
+    random: torch.Generator,
+) -> Tensor:
+    """The model sees a row as long as those it was trained on, with all that is unwritten masked."""
+    count, start = context.shape
+    device, rows = model.output_bias.device, torch.arange(count)
+    canvas = torch.full((count, seq_len), vocabulary.mask)
+    canvas[:, :start] = context
+    block = canvas[:, start : start + BLOCK_TOKENS]
+    places = (rows[:, None] * seq_len + start + torch.arange(BLOCK_TOKENS)).flatten().to(device)
+    for _ in range(BLOCK_TOKENS):
+        level = (canvas == vocabulary.mask).float().mean(1)
+        logits = model(canvas.to(device), level.to(device), places).float().cpu()
+        logits[:, [vocabulary.mask, vocabulary.pad]] = -torch.inf
+        drawn = _draw(logits, temperature, random)
+        confidence = logits.softmax(-1).gather(1, drawn).view(count, BLOCK_TOKENS)
+        chosen = confidence.masked_fill(block != vocabulary.mask, -1).argmax(1)
+        block[rows, chosen] = drawn.view(count, BLOCK_TOKENS)[rows, chosen]
+    return block
+
+
+def _draw(logits: Tensor, temperature: float, random: torch.Generator) -> Tensor:
+    if temperature < 1e-4:
+        return logits.argmax(-1, keepdim=True)
+    return torch.multinomial((logits / temperature).softmax(-1), 1, generator=random)

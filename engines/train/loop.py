@@ -1,0 +1,218 @@
+"""The training loop: steps, and between them evaluations, checkpoints and what the user asks for."""
+
+import math
+import time
+
+from mltop.engines.backends.process import rss_bytes
+from mltop.engines.train import checkpoints
+from mltop.engines.train.assembly import Run
+from mltop.engines.train.generation import generate
+from mltop.engines.train.learner import Outcome
+from mltop.engines.train.standing import perplexity
+from mltop.sessions.errors import MltopError
+from mltop.sessions.reporting.controls import Stopped
+from mltop.sessions.reporting.reporter import Reporter
+from mltop.sessions.text import number, printable
+
+SAMPLES = 3
+_PAUSE_POLL_S = 0.1
+
+
+class Loop:
+    """Every rank runs one, and all take the same branches, since they agree on each request."""
+
+    def __init__(self, run: Run, report: Reporter) -> None:
+        self.run, self.report = run, report
+        self.standing, self.group = run.standing, run.learner.group
+        self._held_out = run.rows.held_out(run.config.eval_batches * run.recipe.batch_size)
+        self._saved_step = self.standing.step
+        self._saved_at = self._counted_until = time.monotonic()
+
+    def train(self) -> None:
+        """Raises Stopped, after saving, on a stop."""
+        total = self.run.schedule.total_steps
+        self.report.progress(None, total)
+        if not self.standing.step:
+            self.evaluate()
+        self.report.phase("train")
+        while self.standing.step < total:
+            self.obey()
+            self.step()
+            if self.standing.step % self.run.recipe.eval_every == 0 or self.standing.step == total:
+                self._evaluate_and_keep_best()
+        self._save("final", "last")
+
+    def step(self) -> None:
+        run, step = self.run, self.standing.step + 1
+        rate = run.schedule.rate(step)
+        started = time.perf_counter()
+        tokens = run.rows.training(run.order.places(step))
+        batches = run.learner.batches(tokens, step)
+        loaded = time.perf_counter()
+        outcome = run.learner.step(batches, step, rate)
+        run.device.synchronize()
+        ended = time.perf_counter()
+
+        self._count(outcome, tokens.size, ended - started)
+        values = {"train/step_time": ended - loaded, "train/data_wait": loaded - started, **self._memory()}
+        if not self.group.rank:
+            values |= {
+                "train/loss": outcome.loss,
+                "train/grad_norm": outcome.gradient_norm,
+                "train/learning_rate": rate,
+                "train/steps_per_s": 1 / (ended - started),
+                "train/tokens_per_s": tokens.size / (ended - started),
+                "train/tokens": self.standing.tokens,
+                "train/epoch": step / run.order.steps_per_epoch,
+            }
+        self.report.log(values, step)
+        if not outcome.applied:
+            self._report_skip(outcome)
+        if step % run.order.steps_per_epoch == 0 or step == run.schedule.total_steps:
+            self._end_epoch()
+
+    def obey(self) -> None:
+        controls = self.report.controls
+        stop, pause, asked = self.group.any(controls.stop, controls.pause, self._checkpoint_due())
+        if stop:
+            self._stop()
+        if pause or asked:
+            self._try_save("last")
+            self.report.phase("train")
+        if pause:
+            self._wait_out_pause()
+
+    def evaluate(self) -> tuple[float, float]:
+        """The held-out loss under the run's objective, and the bound."""
+        self.report.phase("eval")
+        scores = self.run.learner.evaluate(self._held_out)
+        loss = self.standing.eval_loss = scores.elbo if self.run.config.objective == "elbo" else scores.masked
+        values = {"eval/loss": loss, "eval/elbo": scores.elbo, "eval/perplexity": perplexity(scores.elbo)}
+        self._log_once(values)
+        return loss, scores.elbo
+
+    def _evaluate_and_keep_best(self) -> None:
+        standing = self.standing
+        loss, elbo = self.evaluate()
+        best = math.inf if standing.best_eval_loss is None else standing.best_eval_loss
+        if loss < best:
+            standing.best_step, standing.best_eval_loss, standing.best_elbo = standing.step, loss, elbo
+            self._try_save("best", "last")
+            self.group.lead(self._show_samples)
+        self.report.phase("train")
+
+    def _show_samples(self) -> None:
+        run, step = self.run, self.standing.step
+        if not run.config.sample_tokens or self.report.controls.stop:
+            return
+        self.report.phase("eval", "writing samples")
+        with run.learner.autocast():
+            samples = generate(
+                run.learner.model,
+                run.vocabulary,
+                seq_len=run.recipe.seq_len,
+                tokens=run.config.sample_tokens,
+                count=SAMPLES,
+                seed=run.config.seed,
+            )
+        print(f"Samples at step {step:,}, a new best (held-out loss {number(self.standing.eval_loss)}):")
+        for place, ids in enumerate(samples, 1):
+            text = run.vocabulary.decode(ids)
+            self.report.event("text", title=f"Sample {place}", text=text, step=step)
+            print(f"  {place}. {' '.join(printable(text).split())}", flush=True)
+
+    def _count(self, outcome: Outcome, tokens: int, seconds: float) -> None:
+        standing = self.standing
+        standing.step += 1
+        standing.tokens += tokens
+        standing.training_s += seconds
+        standing.loss = outcome.loss
+        if outcome.applied:
+            standing.epoch_loss_sum += outcome.loss
+            standing.epoch_losses += 1
+        else:
+            standing.skipped_steps += 1
+
+    def _memory(self) -> dict[str, float]:
+        """On an accelerator, this step's peak: what is held between steps says little about the limit."""
+        device = self.run.device
+        if device.torch.type == "cpu":
+            used = rss_bytes()
+        else:
+            used = device.peak_bytes()
+            device.reset_peak()
+        self.standing.peak_memory_bytes = max(self.standing.peak_memory_bytes or 0, used or 0) or None
+        return {"train/memory": used} if used else {}
+
+    def _report_skip(self, outcome: Outcome) -> None:
+        skipped = self.standing.skipped_steps
+        self._log_once({"train/skipped_steps": skipped})
+        if skipped.bit_count() == 1 and not self.group.rank:  # ever more rarely
+            self.report.warn(
+                f"Step {self.standing.step:,} was skipped: its loss was {number(outcome.loss)} and its "
+                f"gradient norm {number(outcome.gradient_norm)} ({skipped:,} skipped so far). "
+                "If this goes on, lower --lr."
+            )
+
+    def _end_epoch(self) -> None:
+        standing = self.standing
+        if standing.epoch_losses:
+            self._log_once({"train/epoch_loss": standing.epoch_loss_sum / standing.epoch_losses})
+        standing.epoch_loss_sum, standing.epoch_losses = 0.0, 0
+
+    def _log_once(self, values: dict[str, float]) -> None:
+        if not self.group.rank:
+            self.report.log(values, self.standing.step)
+
+    def _checkpoint_due(self) -> bool:
+        minutes, step = self.run.config.checkpoint_minutes, self.standing.step
+        by_time = 0 < minutes * 60 <= time.monotonic() - self._saved_at
+        by_steps = step % self.run.recipe.checkpoint_every == 0
+        return self.report.controls.take_checkpoint() or (step > self._saved_step and (by_time or by_steps))
+
+    def _wait_out_pause(self) -> None:
+        controls, leads = self.report.controls, not self.group.rank
+        self._count_time()
+        if leads:
+            self.report.event("state", state="paused")
+        stop, pause = False, True
+        while pause and not stop:
+            time.sleep(_PAUSE_POLL_S)
+            stop, pause, asked = self.group.any(controls.stop, controls.pause, controls.take_checkpoint())
+            if asked:
+                self._counted_until = time.monotonic()
+                self._try_save("last")
+                self.report.phase("train")
+        self._saved_at = self._counted_until = time.monotonic()
+        if leads:
+            self.report.event("state", state="running")
+        if stop:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self.standing.step > self._saved_step:
+            self._save("last")
+        raise Stopped
+
+    def _try_save(self, *names: str) -> None:
+        """A disk that is full for an hour should not end a week's run."""
+        try:
+            self._save(*names)
+        except MltopError as error:
+            if not self.group.rank:
+                self.report.warn(f"{error} Training goes on; `mltop checkpoint` tries again.")
+
+    def _save(self, *names: str) -> None:
+        self.report.phase("save", names[0])
+        self._count_time()
+        try:
+            paths = self.group.lead(lambda: checkpoints.save(self.run.checkpoint(), self.run.folder, names))
+        finally:
+            self._saved_at = time.monotonic()
+        self._saved_step = self.standing.step
+        for name, path in zip(names, paths, strict=True) if not self.group.rank else ():
+            self.report.event("checkpoint", name=name, path=path, step=self.standing.step)
+
+    def _count_time(self) -> None:
+        before, self._counted_until = self._counted_until, time.monotonic()
+        self.standing.elapsed_s += self._counted_until - before

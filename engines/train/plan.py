@@ -1,0 +1,38 @@
+"""Starts the processes of a training run on this machine."""
+
+import sys
+from dataclasses import replace
+from tempfile import TemporaryDirectory
+
+from mltop.engines.train.config import TrainConfig
+from mltop.engines.train.jobs import Placement
+from mltop.sessions.recorder.tasks import Ending, Runner, Task
+
+WORKER = "mltop.engines.train.worker:train"
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def plan(runner: Runner, config: TrainConfig) -> Ending:
+    runner.report.phase("load", "importing torch")
+    alone = Placement(session=runner.folder, session_id=runner.facts.id, resuming=runner.facts.attempt > 1)
+    if config.nproc == 1:
+        return runner.run(Task(WORKER, (config, alone), python=config.python, saves=True))
+    # The ranks meet through a private file and talk over loopback, so no port is open to the network.
+    with TemporaryDirectory(prefix="mltop-") as private:
+        one = replace(
+            alone, ranks=config.nproc, local_ranks=config.nproc, rendezvous=f"file://{private}/ranks"
+        )
+        return runner.run_together(
+            [
+                Task(
+                    WORKER,
+                    (config, replace(one, rank=rank, local_rank=rank)),
+                    python=config.python,
+                    environment={"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK},
+                    rank=rank,
+                    saves=True,
+                )
+                for rank in range(config.nproc)
+            ]
+        )

@@ -1,0 +1,68 @@
+"""Text from a saved checkpoint, written by an engine process so that any interpreter can do it."""
+
+import multiprocessing
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.queues import Queue
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from mltop.engines.options import Config
+from mltop.engines.train.jobs import SampleRequest, checkpoint_folder
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.format.clock import Clock
+from mltop.sessions.format.events import Event
+from mltop.sessions.recorder.deaths import explain_death
+from mltop.sessions.recorder.spawn import spawn
+from mltop.sessions.recorder.tasks import Task
+from mltop.sessions.store.index import Entry
+
+_PREFERRED = ("best", "final", "last")
+
+
+@dataclass(frozen=True)
+class Samples:
+    step: int
+    texts: list[str]
+
+
+def find_checkpoint(entry: Entry, name: str | None) -> Path:
+    if entry.workload != "train":
+        raise InputError(f"{entry.name} is not a run of `mltop train`, so it has no model to sample from.")
+    folder = checkpoint_folder(entry.path, entry.id, entry.config.get("checkpoint_dir"))
+    saved = [one for one in _PREFERRED if (folder / f"{one}.pt").is_file()]
+    if not saved:
+        advice = f" Ask for one with: mltop checkpoint {entry.id}" if entry.active else ""
+        raise InputError(f"{entry.name} has no checkpoint in {folder}.{advice}")
+    if name and name not in saved:
+        raise InputError(f"{entry.name} has no {name} checkpoint, only {' and '.join(saved)}.")
+    return folder / f"{name or saved[0]}.pt"
+
+
+def sample(request: SampleRequest, config: Config) -> Samples:
+    task = Task("mltop.engines.train.worker:sample", (config, request), python=config.python)
+    ending = _run_alone(task)
+    if ending["state"] != "finished":
+        raise (InputError if ending["cause"] == "input" else MltopError)(ending["text"])
+    return Samples(**ending["value"])
+
+
+def _run_alone(task: Task) -> Event:
+    """With no session: of all that the engine reports, only its ending is kept."""
+    queue: Queue[list[Event]] = multiprocessing.get_context("spawn").Queue()
+    with TemporaryFile() as output:
+        process = spawn(task, queue, Clock.since(time.time()), output.fileno())
+        queue._writer.close()  # type: ignore[attr-defined]  # so that the engine's death is an EOF
+        try:
+            with suppress(EOFError):
+                while True:
+                    for event in queue.get():
+                        if event.get("kind") == "_ending":
+                            return event
+            status = process.wait()
+            output.seek(0)
+            return vars(explain_death(status, output.read()[-4096:], killed_for_memory=False))
+        finally:
+            process.kill()
+            process.communicate()

@@ -1,0 +1,144 @@
+"""What a run says about itself before the first step and after the last."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mltop.engines.train.assembly import Run
+from mltop.engines.train.atomic import replacing
+from mltop.engines.train.standing import perplexity
+from mltop.sessions.errors import MltopError
+from mltop.sessions.format.events import plain
+from mltop.sessions.model.table import Column, TableSpec
+from mltop.sessions.reporting.reporter import Reporter
+from mltop.sessions.text import count
+
+REPORT_FILE = "mdlm_bpe_v3_training.json"
+_REPORTED_LOSS_CAP = 15
+
+_UNITS = {
+    "train/step_time": "s",
+    "train/data_wait": "s",
+    "train/memory": "bytes",
+    "train/steps_per_s": "steps/s",
+    "train/tokens_per_s": "tokens/s",
+    "train/tokens": "tokens",
+}
+_ROLES = {
+    "train_loss": "train/loss",
+    "eval_loss": "eval/loss",
+    "latency": "train/step_time",
+    "throughput": "train/tokens_per_s",
+    "tokens": "train/tokens",
+}
+_TABLE = TableSpec(
+    (
+        Column("model", "Model"),
+        Column("optimizer_steps", "Steps"),
+        Column("tokens_trained", "Tokens"),
+        Column("best_eval_loss", "Best eval loss", role="quality", better="lower"),
+        Column("best_step", "At step"),
+        Column("best_elbo_ppl", "Perplexity ≤", better="lower"),
+        Column("tokens_per_s", "Speed", "tokens/s", "speed", "higher"),
+        Column("peak_memory_bytes", "Peak memory", "bytes", "memory", "lower"),
+        Column("time", "Time", "s"),
+    )
+)
+
+
+def introduce(run: Run, report: Reporter, resuming: bool) -> None:
+    accelerated, total_bytes = run.device.torch.type != "cpu", run.device.total_bytes
+    report.describe(
+        units=_UNITS, limits={"train/memory": total_bytes} if accelerated and total_bytes else None
+    )
+    if report.rank:
+        return
+    report.describe(
+        roles={**_ROLES, "memory": "train/memory"} if accelerated else _ROLES,
+        config={name: value for name, value in asdict(run.recipe).items() if value is not None},
+        environment={"training": _particulars(run)},
+        table=_TABLE,
+    )
+    if run.standing.step:
+        report.note(f"Resumed from the checkpoint of step {run.standing.step:,}.")
+        return
+    if resuming:
+        report.note("No checkpoint had been saved, so training starts again from the first step.")
+    _introduce_corpus(run, report)
+
+
+def _particulars(run: Run) -> dict[str, Any]:
+    shape = run.learner.model.shape
+    return {
+        **asdict(shape),
+        "parameters": shape.parameters,
+        "precision": str(run.learner.method.precision).removeprefix("torch."),
+        "ranks": run.learner.group.size,
+        "rows_per_step": run.order.batch_rows,
+        "steps_per_epoch": run.order.steps_per_epoch,
+        "training_rows": run.rows.training_count,
+        "held_out_rows": run.rows.held_out_count,
+        "documents": run.corpus.documents,
+        "cut_documents": run.corpus.cut_documents,
+        "skipped_lines": run.corpus.skipped,
+        "corpus_tokens": run.corpus.tokens,
+        "corpus_digest": run.corpus.digest,
+    }
+
+
+def _introduce_corpus(run: Run, report: Reporter) -> None:
+    corpus, shape = run.corpus, run.learner.model.shape
+    report.note(
+        f"Training {run.recipe.preset} ({count(shape.parameters)} parameters, vocabulary "
+        f"{shape.vocab_size:,}) on {count(corpus.tokens)} tokens; an epoch ends at step "
+        f"{run.order.steps_per_epoch:,}."
+    )
+    if corpus.skipped:
+        lines = "bad line" if corpus.skipped == 1 else "bad lines"
+        report.warn(f"Skipped {corpus.skipped:,} {lines}. The first: {corpus.first_skipped}.")
+    if corpus.cut_documents:
+        report.note(
+            f"Cut {corpus.cut_documents:,} of {corpus.documents:,} documents to "
+            f"{run.recipe.max_doc_tokens:,} tokens. --max-doc-tokens 0 keeps them whole."
+        )
+
+
+def result_row(run: Run) -> dict[str, Any]:
+    standing = run.standing
+    best, bound = standing.best_eval_loss, standing.best_elbo
+    row = {
+        "key": "train",
+        "model": run.recipe.preset,
+        "status": "ok",
+        "parameters": run.learner.model.shape.parameters,
+        "objective": run.config.objective,
+        "optimizer_steps": standing.step,
+        "skipped_steps": standing.skipped_steps,
+        "tokens_trained": standing.tokens,
+        "time": standing.elapsed_s,
+        "tokens_per_s": standing.tokens / standing.training_s if standing.training_s else None,
+        "peak_memory_bytes": standing.peak_memory_bytes,
+        "final_loss": standing.loss,
+        "final_eval_loss": standing.eval_loss,
+        "best_step": standing.best_step,
+        "best_eval_loss": best,
+        "best_ppl": None if best is None else perplexity(min(best, _REPORTED_LOSS_CAP)),
+        "best_elbo_ppl": None if bound is None else perplexity(bound),
+    }
+    if standing.step < run.schedule.total_steps:
+        row["reason"] = f"stopped at step {standing.step:,} of {run.schedule.total_steps:,}"
+    return row
+
+
+def write_report(run: Run, folder: Path) -> None:
+    row = {key: value for key, value in result_row(run).items() if key not in ("key", "status")}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / REPORT_FILE) as file:
+            file.write(json.dumps(plain(row), indent=2).encode() + b"\n")
+    except OSError as error:
+        raise MltopError(
+            f"Training ended and is saved, but {folder / REPORT_FILE} could not be written: "
+            f"{error.strerror}. Resume to write it."
+        ) from None
