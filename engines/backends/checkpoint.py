@@ -1,6 +1,7 @@
 """What a model folder says of itself, and whether it is whole. Reads headers only, with no framework."""
 
 import json
+import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from mltop.sessions.errors import InputError
 _MAX_JSON_BYTES = 100 * 2**20  # the limit of the safetensors format, far above any config
 _WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
 _POSITION_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+_COMPANIONS = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py")
 _AGAIN = "Download or copy it again."
 
 
@@ -115,6 +117,20 @@ def read_header(path: Path) -> dict[str, Any]:
     if actual != expected:
         raise _corrupt(path, f"it has {actual:,} bytes, where its header promises {expected:,}")
     return dict(header)
+
+
+def copy_companions(source: Path, target: Path) -> None:
+    """All that a rebuilt model needs besides its weights and config: the tokenizer, pooling and code."""
+    for path in (*source.glob("*"), *source.glob("[0-9]*_*/config.json")):
+        name = path.relative_to(source)
+        rewritten = str(name) == "config.json" or path.name.endswith(".index.json")
+        if path.suffix in _COMPANIONS and path.is_file() and not rewritten:
+            (target / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, target / name)
+
+
+def with_dtype(config: Mapping[str, Any], dtype: str) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key != "torch_dtype"} | {"dtype": dtype}
 
 
 def _indexed_shards(files: list[Path]) -> list[Path]:

@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from mltop.engines.backends.awq.format import read_format
 from mltop.engines.backends.checkpoint import is_mlx, read_config
 from mltop.engines.extras import missing_modules
 from mltop.engines.options import Config
@@ -27,6 +28,8 @@ def choose_backend(folder: Path, config: Config) -> str:
     try:
         if is_mlx(folder):
             return "mlx"
+        if (awq := read_format(folder)) and awq.needs_autoawq():
+            return "autoawq"
         runs = default_backend(config) == "mlx" and _mlx_knows(str(read_config(folder).get("model_type")))
     except InputError:  # the check of the checkpoint will say what is wrong
         return default_backend(config)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mltop.engines.backends.checkpoint import read_json
+from mltop.engines.backends.checkpoint import position_limit, read_config, read_json
 from mltop.engines.backends.interface import Vector
 from mltop.sessions.errors import InputError
 
@@ -40,3 +40,11 @@ def read_pooling(folder: Path) -> Pooling:
 
 def normalised(vector: Vector) -> Vector:
     return vector / np.maximum(np.linalg.norm(vector), np.float32(1e-12))
+
+
+def longest_text(folder: Path) -> int | None:
+    """The tokens to which a text is cut: as sentence-transformers publishes it, else the model's limit."""
+    path = folder / "sentence_bert_config.json"
+    settings = read_json(path) if path.is_file() else None
+    published = settings.get("max_seq_length") if isinstance(settings, dict) else None
+    return published if isinstance(published, int) else position_limit(read_config(folder))

@@ -24,9 +24,9 @@ class BenchConfig(Config):
     preset: Literal["auto", "quick", "full"] = option(
         "auto", "The sweep; auto is quick on a CPU and full on an accelerator."
     )
-    repeats: int | None = option(None, "Timed runs of each round.", minimum=1, maximum=100_000)
+    repeats: int | None = option(None, "Timed runs of each round.", minimum=1, maximum=10_000)
     warmup: int | None = option(
-        None, "Runs before those, left out of the figures.", minimum=0, maximum=100_000
+        None, "Runs before those, left out of the figures.", minimum=0, maximum=10_000
     )
     passes: int = option(
         1, "Fresh processes for each model, in rotation. A verdict needs five.", minimum=1, maximum=1000

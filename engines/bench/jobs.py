@@ -19,11 +19,11 @@ class Model:
     revision: str = ""
     backend: str = "torch"
     variant: str | None = None
+    dtype: str = "auto"
+    """A variant's, which overrides the config's."""
     family: str = ""
     """The label of the MODEL that it is, or is a variant of."""
     position_limit: int | None = None
-    size_bytes: int | None = None
-    bits_per_weight: float | None = None
     problem: Ending | None = None
     """Why it cannot be measured."""
 
@@ -69,6 +69,13 @@ class Job:
         return f"{self.model.label} · {round.key} · pass {self.pass_number}"
 
     def row(self, round: Round, status: str, **fields: Any) -> dict[str, Any]:
-        identity = {"key": self.key(round), "model": self.model.label, "pass": self.pass_number}
+        identity = {"key": self.key(round), "model": self.model.label, "round": round.key}
         provenance = {"backend": self.model.backend, "fingerprint": self.fingerprint}
-        return {**identity, "status": status, **round.fields, **fields, **provenance}
+        return {
+            **identity,
+            "pass": self.pass_number,
+            "status": status,
+            **round.fields,
+            **fields,
+            **provenance,
+        }

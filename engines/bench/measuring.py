@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -38,15 +39,17 @@ class Measurer:
         self._paused = False
 
     def open_backend(self) -> Backend:
+        model = self.job.model
+        config = replace(self.config, dtype=model.dtype) if model.variant else self.config  # type: ignore[arg-type]
         with self.loading("import"):
-            backend = open_backend(self.job.model.backend, self.report, self.config)
+            backend = open_backend(model.backend, self.report, config)
         self.attach(backend.device)
         return backend
 
     def attach(self, device: Meter) -> None:
         """For a worker that prepares its device itself."""
         self.device = device
-        limits = {MEMORY_SERIES: device.total_bytes} if device.total_bytes else None
+        limits = {MEMORY_SERIES: device.total_bytes}
         self.report.describe(units={MEMORY_SERIES: "bytes"}, roles={"memory": MEMORY_SERIES}, limits=limits)
 
     @contextmanager
@@ -59,16 +62,24 @@ class Measurer:
         self.report.obey()
 
     @contextmanager
-    def row(self, round: Round) -> Iterator[dict[str, Any]]:
-        """Yields the row's figures to fill in. Free the last round's outputs first."""
-        self.report.phase("measure", f"{self.job.model.label}: {round.key}")
+    def stage(self, round: Round, phase: str = "eval") -> Iterator[list[str]]:
+        """Timed work that has no row of its own. Yields the list that its disturbances go into."""
+        self.report.phase(phase, f"{self.job.model.label}: {round.key}")
         self.report.flush()  # if the process is killed, the plan must know where
         self._round, self._warnings = round, []
         self.reset_peaks()
-        figures: dict[str, Any] = {}
-        yield figures
+        yield self._warnings
         self.report.mark()
-        self._finish(round, {**self.peaks(), **figures})
+        self.advance(1.0)
+        self._cost_done += round.cost
+
+    @contextmanager
+    def row(self, round: Round) -> Iterator[dict[str, Any]]:
+        """Yields the row's figures to fill in. Free the last round's outputs first."""
+        with self.stage(round, "measure"):
+            figures: dict[str, Any] = {}
+            yield figures
+            self._finish(round, {**self.peaks(), **figures})
 
     def repeats(self, warmup: int | None = None, repeats: int | None = None) -> Iterator[bool]:
         """Yields False for each warm-up and True for each run that counts, and marks their samples."""
@@ -92,7 +103,7 @@ class Measurer:
 
     def memory_bytes(self) -> int:
         """For MEMORY_SERIES: the framework's count, or on a CPU the process's."""
-        return self.device.allocated_bytes() or rss_bytes() or 0
+        return self.device.allocated_bytes() or rss_bytes()
 
     def reset_peaks(self) -> None:
         gc.collect()
@@ -103,11 +114,11 @@ class Measurer:
         reset_peak_rss()
 
     def peaks(self) -> dict[str, Any]:
-        allocated, resident, total = self.device.peak_bytes(), peak_rss_bytes(), self.device.total_bytes
+        allocated, resident = self.device.peak_bytes(), peak_rss_bytes()
         peak = allocated or resident
         return {
             "peak_memory_bytes": peak,
-            "memory_share": peak / total if peak and total else None,
+            "memory_share": peak / self.device.total_bytes,
             "peak_allocated_bytes": allocated,
             "peak_rss_bytes": resident,
         }
@@ -123,6 +134,4 @@ class Measurer:
             figures["warnings"] = warnings
             self.report.warn(f"{self.job.model.label}, {round.key}: {'; '.join(warnings)}.")
         self.report.result(self.job.row(round, figures.pop("status", "ok"), **figures))
-        self.advance(1.0)
-        self._cost_done += round.cost
         self.report.flush()

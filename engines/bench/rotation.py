@@ -27,6 +27,10 @@ class Benchmark:
     lighter: Callable[[Round], Round | None] = lambda round: None
     """What a fresh process tries, under the same key, in place of a round that is too large."""
     log_copy: Callable[[Model], Path | None] = lambda model: None
+    setup_cost: float = 0.0
+    """Of what each process does before its rounds."""
+    after_process: Callable[[list[Row]], None] = lambda rows: None
+    """Is given all the rows so far, to work out what depends on several models."""
     inputs: str = ""
     """A digest of any files that the config names, so that a resume notices a change in them."""
 
@@ -56,6 +60,11 @@ class Rotation:
 
     def run(self) -> Ending:
         """The run fails only if no model came through. Raises Stopped on a stop."""
+        problems = [job.model.problem for job in self.jobs]
+        if problems[0] and all(problem == problems[0] for problem in problems):
+            return problems[0]
+        # The count begins with the first sample, or the first load would make the ETA absurd.
+        self._runner.report.progress(None, None)
         self._reuse_finished_rows()
         self._rule_out_the_impossible()
         for job in self.jobs:
@@ -63,8 +72,11 @@ class Rotation:
                 self._cool_down()
             while self._pending(job):
                 self._run_process(job)
-        self._runner.report.progress(100, 100, "%")
-        return self._ending()
+                self._benchmark.after_process(self.rows())
+        ending = self._ending()
+        if ending.state == "finished":
+            self._runner.report.progress(100, 100, "%")
+        return ending
 
     def _fingerprint(self, model: Model) -> str:
         settings = {key: value for key, value in self._config.to_json().items() if key not in _INCIDENTAL}
@@ -118,8 +130,6 @@ class Rotation:
         job, self._started = self._briefed(job), True
         before = {row.get("key"): row for row in self._runner.facts.results}
         self._runner.report.phase("load", job.model.label)
-        self._runner.report.progress(round(100 * job.cost_done / job.cost_total, 1), 100, "%")
-        self._runner.report.flush()
         arguments, log = (self._config, job), self._benchmark.log_copy(job.model)
         try:
             ending = self._runner.run(
@@ -131,13 +141,15 @@ class Rotation:
                 if (key := job.key(one)) in after and after[key] != before.get(key):
                     self._rows[key] = after[key]
                     self._measured_cost += one.cost
+        self._measured_cost += self._benchmark.setup_cost
         if ending.state == "stopped":
             raise Stopped
         if self._pending(job):
             self._account_for(job, ending)
 
     def _briefed(self, job: Job) -> Job:
-        left = sum(one.cost for other in self.jobs for one in self._pending(other))
+        waiting = filter(None, map(self._pending, self.jobs))
+        left = sum(self._benchmark.setup_cost + sum(one.cost for one in rounds) for rounds in waiting)
         earlier = tuple(row for row in self.rows(job.model.label) if row["status"] == "ok")
         done = self._measured_cost
         rounds = tuple(self._pending(job))
@@ -167,14 +179,17 @@ class Rotation:
             elif round is culprit:
                 self._rule_out(job, round, "oom", "out of memory")
             else:
-                self._rule_out(job, round, "skipped", "a smaller round ran out of memory")
+                self._rule_out(job, round, "skipped", "larger than an oom row")
         self._failures.setdefault(label, ending)
 
     def _fail_model(self, job: Job, ending: Ending) -> None:
         self._note_failure(job.model, ending)
-        status, reason = (
-            ("oom", "out of memory while loading") if ending.cause == "oom" else ("failed", ending.text)
-        )
+        status, reason = "failed", ending.text
+        if ending.cause == "oom":
+            status, reason = (
+                "oom",
+                "while loading" if self._runner.facts.phase == "load" else "before the rounds",
+            )
         for round in self._rounds[job.model.label].values():
             self._rule_out(job, round, status, reason)
 

@@ -1,4 +1,4 @@
-"""Fixed, model-written English prose. The two texts share no passage, so one can judge what the other tuned."""
+"""Fixed, model-written prose. The two texts share no passage, so one can judge what the other tuned."""
 
 from pathlib import Path
 

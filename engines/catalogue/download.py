@@ -31,7 +31,7 @@ def download(report: Reporter, repo: str, remote_code: bool = False, weights_fil
         if isinstance(cached, str) and weight_files(Path(cached).parent):
             report.note(f"The hub gave no answer for {repo}, so the copy in the cache is used.")
             return str(Path(cached).parent)
-        raise _explain(repo, error) from error
+        raise explain(repo, error) from error
 
 
 def needed_files(
@@ -97,7 +97,7 @@ class _ByteCounter:
         return Bar
 
 
-def _explain(repo: str, error: BaseException) -> MltopError:
+def explain(repo: str, error: BaseException) -> MltopError:
     if is_disk_full(error) or isinstance(error, PermissionError):
         place = f"{constants.HF_HUB_CACHE} ({getattr(error, 'strerror', '')})"
         return MltopError(f"Cannot store {repo} in {place}. Set HF_HOME to a folder with room.")

@@ -55,7 +55,7 @@ def dtype_name(model: Any) -> str:
 
 
 def _load(auto: Any, folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
-    config = _model_config(folder, options.trust_remote_code)
+    config = model_config(folder, options.trust_remote_code)
     common = {"config": config, "dtype": device.dtype, "output_loading_info": True}
     common["ignore_mismatched_sizes"] = True  # so that they are listed, and named below
     if type(config) not in auto._model_mapping and not options.trust_remote_code:
@@ -72,7 +72,7 @@ def _load(auto: Any, folder: Path, device: Device, options: LoadOptions) -> tupl
     return model, f"torch {torch.__version__} {quantisation_method(folder) or dtype_name(model)}"
 
 
-def _model_config(folder: Path, trust_remote_code: bool) -> Any:
+def model_config(folder: Path, trust_remote_code: bool) -> Any:
     settings = read_config(folder)
     if quantisation_method(folder) == "mlx":
         raise InputError(f"{folder} was quantised by MLX, which torch cannot run. Use --backend mlx.")

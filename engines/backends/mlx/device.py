@@ -1,0 +1,66 @@
+"""Chooses and sets up MLX's device for an engine process."""
+
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import mlx.core as mx
+
+from mltop.engines.backends.process import limit_memory
+from mltop.engines.options import Config
+from mltop.sessions.errors import InputError
+from mltop.sessions.reporting.reporter import Reporter
+from mltop.sessions.sensors.limits import memory_limit_bytes
+from mltop.sessions.text import size
+
+
+@dataclass(frozen=True)
+class MlxDevice:
+    name: str
+    total_bytes: int
+    limit_bytes: int | None = None
+
+    def reset_peak(self) -> None:
+        mx.clear_cache()
+        mx.reset_peak_memory()
+
+    def allocated_bytes(self) -> int:
+        """Also enforces the limit: MLX's own is only advice, and RSS misses Metal's memory."""
+        if self.limit_bytes and mx.get_peak_memory() > self.limit_bytes:
+            raise MemoryError(
+                f"MLX took {size(mx.get_peak_memory())}, past the limit of {size(self.limit_bytes)}"
+            )
+        return int(mx.get_active_memory())
+
+    def peak_bytes(self) -> int:
+        # A reset sets the peak to 0, not to what is held.
+        return max(int(mx.get_peak_memory()), self.allocated_bytes())
+
+
+def prepare(config: Config, report: Reporter) -> MlxDevice:
+    on_gpu = has_gpu(report) and config.device != "cpu"
+    if not on_gpu and config.device not in ("auto", "cpu"):
+        raise InputError(f"MLX {mx.__version__} sees no GPU for --device {config.device}. Try --device cpu.")
+    mx.set_default_device(mx.Device(mx.gpu, int(config.device.partition(":")[2] or 0)) if on_gpu else mx.cpu)
+    mx.random.seed(config.seed)
+    details = mx.device_info()
+    working_set = details.get("max_recommended_working_set_size")
+    if working_set:
+        mx.set_wired_limit(working_set)  # as mlx-lm's generation does, or macOS pages the weights out
+    if config.memory_limit:
+        mx.set_memory_limit(config.memory_limit)
+        if not on_gpu:
+            limit_memory(config.memory_limit, report)
+    name = str(details.get("device_name", "GPU")) if on_gpu else "CPU"
+    versions = {
+        "mlx": mx.__version__,
+        "mlx_lm": version("mlx-lm"),
+        "engine_python": platform.python_version(),
+    }
+    report.describe(environment={"device": "gpu" if on_gpu else "cpu", "device_name": name, **versions})
+    total = int(working_set or details.get("total_memory") or memory_limit_bytes())
+    return MlxDevice(name, min(total, config.memory_limit or total), config.memory_limit)
+
+
+def has_gpu(report: Reporter) -> bool:
+    return bool(mx.is_available(mx.gpu))

@@ -1,0 +1,35 @@
+"""Writes a model again in another floating-point format, a shard at a time."""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from mltop.engines.backends import checkpoint
+from mltop.engines.backends.torch.loading import read_weights
+
+
+def build(source: Path, target: Path, *, dtype: str) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    checkpoint.copy_companions(source, target)
+    files, places = checkpoint.weight_files(source), {}
+    for number, path in enumerate(files, 1):
+        shard = (
+            "model.safetensors" if len(files) == 1 else f"model-{number:05}-of-{len(files):05}.safetensors"
+        )
+        weights = {name: _cast(weight, dtype) for name, weight in read_weights(path).items()}
+        save_file(weights, target / shard, {"format": "pt"})
+        places |= dict.fromkeys(weights, shard)
+    if len(files) > 1:
+        (target / "model.safetensors.index.json").write_text(
+            json.dumps({"metadata": {}, "weight_map": places})
+        )
+    config = checkpoint.with_dtype(checkpoint.read_config(source), dtype)
+    (target / "config.json").write_text(json.dumps(config, indent=2))
+
+
+def _cast(weight: torch.Tensor, dtype: str) -> torch.Tensor:
+    # Always a copy, since safetensors refuses tied weights that share their memory.
+    wanted = getattr(torch, dtype) if weight.is_floating_point() else weight.dtype
+    return weight.to(wanted, copy=True).contiguous()

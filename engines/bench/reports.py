@@ -1,0 +1,51 @@
+"""Report files. They go into the session, and into `--output-dir` too."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mltop.engines.options import Config
+from mltop.sessions.format.events import plain
+from mltop.sessions.recorder.tasks import Runner
+from mltop.sessions.text import one_line
+
+
+def reports_folder(runner: Runner) -> Path:
+    return runner.folder / "reports"
+
+
+def write_report(runner: Runner, config: Config, name: str, content: str | bytes) -> None:
+    """A file that cannot be written is a warning, since the session holds every figure."""
+    data = content if isinstance(content, bytes) else content.encode("utf-8", "replace")
+    for folder in filter(None, (reports_folder(runner), config.output_dir and Path(config.output_dir))):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        except OSError as error:
+            runner.report.warn(f"Cannot write {folder / name}: {error.strerror}.")
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
+
+
+def file_stems(labels: Iterable[str]) -> dict[str, str]:
+    """For each label, a part of a file name that no other has, even where letter case is ignored."""
+    stems: dict[str, str] = {}
+    for label in labels:
+        stem = re.sub(r"[^\w.+-]", "_", label)[:60]
+        while stem.lower() in map(str.lower, stems.values()):
+            stem += "_"
+        stems[label] = stem
+    return stems
+
+
+def markdown_text(value: object) -> str:
+    return re.sub(r"([\\`*|<\[]|(?<!\w)_)", r"\\\1", one_line(value))
+
+
+def markdown_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [titles, ["---"] * len(titles), *rows]
+    return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)

@@ -1,0 +1,64 @@
+"""decode.md: for each model, the table that AutoAWQ's benchmark made customary."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from mltop.engines.bench.jobs import Model
+from mltop.engines.bench.reports import markdown_table, markdown_text
+from mltop.sessions.model.facts import Row
+from mltop.sessions.text import DASH, quantity
+
+_TITLES = (
+    "Batch Size",
+    "Prefill Length",
+    "Decode Length",
+    "Prefill tokens/s",
+    "Decode tokens/s",
+    "Memory (VRAM)",
+)
+
+
+def render(models: Sequence[Model], rows: Sequence[Row]) -> str:
+    sections = [_section(model, [row for row in rows if row["model"] == model.label]) for model in models]
+    return "\n\n".join(["# Decode benchmark", *sections]) + "\n"
+
+
+def _section(model: Model, rows: Sequence[Row]) -> str:
+    measured: Row = next((row for row in rows if row["status"] == "ok"), {})
+    facts = {
+        "Device": measured.get("device"),
+        "Model": f"{model.source} ({model.variant})" if model.variant else model.source,
+        "Version": measured.get("kernel"),
+        "Back end": model.backend + (", fused" if measured.get("fused") else ""),
+        "Perplexity": measured.get("perplexity"),
+    }
+    rounds = dict.fromkeys(row["round"] for row in rows)
+    lines = [_line([row for row in rows if row["round"] == name]) for name in rounds]
+    remarks = dict.fromkeys(
+        f"- {markdown_text(row['round'])}: {markdown_text(remark)}"
+        for row in rows
+        for remark in filter(None, [row.get("reason"), *row.get("warnings", ())])
+    )
+    heading = "\n".join(f"- {name}: {markdown_text(quantity(value))}" for name, value in facts.items())
+    parts = [f"## {markdown_text(model.label)}", heading, markdown_table(_TITLES, lines), "\n".join(remarks)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _line(passes: Sequence[Row]) -> list[object]:
+    """Rates are the medians of the passes, and memory is their highest."""
+    shape = [passes[0][key] for key in ("batch_size", "context", "generated")]
+    good = [row for row in passes if row["status"] == "ok"]
+    if not good:
+        word = "OOM" if passes[0]["status"] == "oom" else passes[0]["status"]
+        return [*shape, word, word, DASH]
+    rates = [_rate(good, key) for key in ("prefill_tokens_per_s", "decode_tokens_per_s")]
+    return [*shape, *rates, _memory(max(good, key=lambda row: row["peak_memory_bytes"] or 0))]
+
+
+def _rate(rows: Sequence[Row], key: str) -> str:
+    return DASH if rows[0][key] is None else f"{median(row[key] for row in rows):.2f}"
+
+
+def _memory(row: Row) -> str:
+    peak, share = row["peak_memory_bytes"], row["memory_share"]
+    return DASH if peak is None else f"{peak / 2**30:.2f} GB" + (f" ({share:.1%})" if share else "")

@@ -1,0 +1,107 @@
+"""Sets each model's rows against the baseline's: ratios of speed and memory, and the vectors' cosine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mltop.engines.backends.checkpoint import read_config, text_config
+from mltop.engines.backends.interface import Vector
+from mltop.engines.bench.builds import bits_per_weight
+from mltop.engines.bench.jobs import Model
+from mltop.engines.catalogue.describe import describe
+from mltop.engines.embed.config import EmbedConfig
+from mltop.engines.embed.vectors import cosines, vectors_file
+from mltop.sessions.model.facts import Row
+
+_SHAPE = ("model_type", "vocab_size", "hidden_size", "n_embd", "num_hidden_layers", "n_layer")
+_KINSHIP_COSINE = 0.5
+_RATIOS = {
+    "latency_ratio": "latency_ms",
+    "tokens_per_s_ratio": "tokens_per_s",
+    "peak_memory_ratio": "peak_memory_bytes",
+    "corpus_throughput_ratio": "corpus_texts_per_s",
+}
+
+
+def wanted_baseline(config: EmbedConfig, models: Sequence[Model]) -> str:
+    halves = [model.label for model in models if "bf16" in (model.label, model.variant)]
+    return config.baseline or (halves or [models[0].label])[0]
+
+
+def choose_baseline(wanted: str, models: Sequence[Model], rows: Sequence[Row]) -> Model | None:
+    """The wanted one if it ran, else the most precise that did. None while that is still open."""
+    ran = [model for model in models if _good(rows, model)]
+    if found := next((model for model in ran if model.label == wanted), None):
+        return found
+    return max(ran, key=lambda model: round(bits_per_weight(model) or 0, 1), default=None)
+
+
+def relate(
+    rows: Sequence[Row], models: Sequence[Model], baseline: Model, session: Path, min_cosine: float
+) -> list[Row]:
+    """The rows, with what the comparison adds to the good ones."""
+    theirs = {(row["tokens"], row["pass"]): row for row in _good(rows, baseline)}
+    quality = {
+        model.label: _quality(rows, model, _reference(model, baseline, models, rows), session, min_cosine)
+        for model in models
+        if _good(rows, model)
+    }
+    return [
+        {**row, "baseline": baseline.label, **quality[row["model"]]}
+        | _ratios(row, theirs.get((row["tokens"], row["pass"])))
+        if row["status"] == "ok"
+        else row
+        for row in rows
+    ]
+
+
+def _good(rows: Sequence[Row], model: Model) -> list[Row]:
+    return [row for row in rows if row["model"] == model.label and row["status"] == "ok"]
+
+
+def _ratios(row: Row, other: Row | None) -> dict[str, float | None]:
+    ratios = {name: row[key] / other[key] if other else None for name, key in _RATIOS.items()}
+    return ratios | {"load_speedup": other["load_seconds"] / row["load_seconds"] if other else None}
+
+
+def _reference(model: Model, baseline: Model, models: Sequence[Model], rows: Sequence[Row]) -> Model:
+    """Another model's variants are judged against their own counterpart of the baseline."""
+    if model.variant is None or model.family == baseline.family:
+        return baseline
+    family = [other for other in models if other.family == model.family]
+    counterpart = next(other.label for other in family if other.variant == baseline.variant)
+    return choose_baseline(counterpart, family, rows) or model
+
+
+def _quality(
+    rows: Sequence[Row], model: Model, reference: Model, session: Path, min_cosine: float
+) -> dict[str, Any]:
+    mine, theirs = (_vectors(session, _good(rows, one)[0]) for one in (model, reference))
+    if mine is not None and theirs is not None and mine.shape == theirs.shape:
+        mean, least = cosines(mine, theirs)
+        if _are_related(model, reference, mean):
+            below = not least >= min_cosine  # a NaN fails too
+            return {"cosine": mean, "cosine_min": least, "below_min_cosine": below}
+    return dict.fromkeys(("cosine", "cosine_min", "below_min_cosine"))
+
+
+def _vectors(session: Path, row: Row) -> Vector | None:
+    try:
+        vectors: Vector = np.load(vectors_file(session, row["fingerprint"]), mmap_mode="r")
+    except (OSError, ValueError):
+        return None
+    return vectors
+
+
+def _are_related(model: Model, other: Model, mean_cosine: float) -> bool:
+    """A ruined build's vectors look unrelated too, so a quantised model of the same shape always counts."""
+    if model.family == other.family:
+        return True
+    configs = [text_config(read_config(one.folder)) for one in (model, other)]
+    if any(configs[0].get(key) != configs[1].get(key) for key in _SHAPE):
+        return False
+    return not mean_cosine < _KINSHIP_COSINE or any(
+        describe(one.folder).quantization for one in (model, other)
+    )

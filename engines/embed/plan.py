@@ -1,0 +1,106 @@
+"""Runs `mltop bench embed`, in the recorder."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from mltop.engines.bench.builds import report_builds
+from mltop.engines.bench.jobs import Model
+from mltop.engines.bench.preparing import prepare_models, settle_preset
+from mltop.engines.bench.reports import file_stems, reports_folder
+from mltop.engines.bench.rotation import Benchmark, Rotation
+from mltop.engines.bench.variants import build_variants
+from mltop.engines.embed.baseline import choose_baseline, relate, wanted_baseline
+from mltop.engines.embed.config import EmbedConfig
+from mltop.engines.embed.reports import write_reports
+from mltop.sessions.format.events import plain
+from mltop.sessions.model.facts import Row
+from mltop.sessions.model.table import Column, TableSpec
+from mltop.sessions.recorder.tasks import Ending, Runner
+
+
+def plan(runner: Runner, config: EmbedConfig) -> Ending:
+    config = settle_preset(runner, config)
+    pairs = config.corpus()
+    runner.report.describe(table=_table(config))
+    models = build_variants(runner, config, prepare_models(runner, config))
+    wanted = wanted_baseline(config, models)
+
+    def compare_once_possible(rows: list[Row]) -> None:
+        if any(row["model"] == wanted and row["status"] == "ok" for row in rows):
+            _compare(runner, config, models, rows)
+
+    benchmark = Benchmark(
+        entry="mltop.engines.embed.worker:measure",
+        rounds=lambda model: config.rounds(),
+        setup_cost=config.corpus_round(len(pairs)).cost,
+        log_copy=lambda model: _log_file(runner, models, model),
+        after_process=compare_once_possible,
+        inputs=hashlib.sha256(repr(pairs).encode()).hexdigest(),
+    )
+    rotation = Rotation(runner, config, benchmark, models)
+    try:
+        return rotation.run()
+    finally:
+        baseline, rows = _compare(runner, config, models, rotation.rows())
+        if baseline and baseline.label != wanted:
+            runner.report.warn(
+                f"The baseline {wanted} could not be measured, so {baseline.label} takes its place."
+            )
+        _flag_unlike_vectors(runner, config, rows)
+        report_builds(runner.report, models, rows, _table(config, whole=True))
+        write_reports(runner, config, models, rows, baseline)
+
+
+def _compare(
+    runner: Runner, config: EmbedConfig, models: Sequence[Model], rows: list[Row]
+) -> tuple[Model | None, list[Row]]:
+    baseline = choose_baseline(wanted_baseline(config, models), models, rows)
+    if baseline is None:
+        return None, rows
+    rows = relate(rows, models, baseline, runner.folder, config.min_cosine)
+    for row in rows:
+        if row["status"] == "ok" and plain(row) not in runner.facts.results:
+            runner.report.result(row)
+    return baseline, rows
+
+
+def _flag_unlike_vectors(runner: Runner, config: EmbedConfig, rows: Sequence[Row]) -> None:
+    for label, row in {row["model"]: row for row in rows if row.get("below_min_cosine")}.items():
+        runner.report.warn(
+            f"{label} is below --min-cosine {config.min_cosine:g}: its vectors' cosine to the baseline's is "
+            f"{row['cosine']:.4f} on average and {row['cosine_min']:.4f} at worst."
+        )
+
+
+def _log_file(runner: Runner, models: Sequence[Model], model: Model) -> Path:
+    reports_folder(runner).mkdir(exist_ok=True)
+    return reports_folder(runner) / f"speed-{file_stems(one.label for one in models)[model.label]}.log"
+
+
+def _table(config: EmbedConfig, whole: bool = False) -> TableSpec:
+    """The table of builds, being `whole`, has room for all the quality figures."""
+    quality = [
+        Column("cosine_min", "Least", role="quality"),
+        Column("recall_at_1", "Recall@1", role="quality"),
+    ]
+    return TableSpec(
+        (
+            Column("model", "Model"),
+            *([Column("pass", "Pass")] if config.passes > 1 else []),
+            Column("tokens", "Tokens", role="round"),
+            Column("tokens_per_s", "Tokens/s", role="speed", better="higher"),
+            *([Column("tokens_per_s_ratio", "Ratio", "×")] if len(config.labels()) > 1 else []),
+            Column("latency_ms", "Latency", "ms", better="lower"),
+            Column("corpus_texts_per_s", "Corpus/s", role="speed", better="higher"),
+            Column("peak_memory_bytes", "Memory", "bytes", "memory", "lower"),
+            *(
+                [Column("cosine", "Cosine", role="quality", better="higher")]
+                if len(config.labels()) > 1
+                else []
+            ),
+            *(quality if whole else []),
+            Column("mrr", "MRR", role="quality", better="higher"),
+            Column("joules_per_token", "J/token", better="lower"),
+        )
+    )

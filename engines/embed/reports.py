@@ -1,0 +1,120 @@
+"""The embedding benchmark's JSON reports and logs. Scripts read their keys, so those are fixed."""
+
+import sys
+import time
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from mltop.engines.bench.jobs import Model
+from mltop.engines.bench.reports import file_stems, json_text, reports_folder, write_report
+from mltop.engines.embed.config import EmbedConfig
+from mltop.engines.embed.markdown import render
+from mltop.sessions.model.facts import Row
+from mltop.sessions.recorder.tasks import Runner
+from mltop.sessions.statistics.summary import summarise
+
+_QUALITY = ("cosine", "cosine_min", "below_min_cosine", "recall_at_1", "mrr")
+
+Report = dict[str, Any]
+
+
+def write_reports(
+    runner: Runner, config: EmbedConfig, models: Sequence[Model], rows: Sequence[Row], baseline: Model | None
+) -> None:
+    stems, reports = file_stems(model.label for model in models), {}
+    for model in models:
+        name = f"speed-{stems[model.label]}"
+        if good := [row for row in rows if row["model"] == model.label and row["status"] == "ok"]:
+            reports[model.label] = _model_report(config, model, good)
+            write_report(runner, config, f"{name}.json", json_text(reports[model.label]))
+        log = reports_folder(runner) / f"{name}.log"
+        write_report(runner, config, log.name, log.read_bytes() if log.exists() else b"")
+    comparison = {
+        "created_unix": time.time(),
+        "baseline": baseline and baseline.label,
+        "config": _settings(config),
+        "models": reports,
+        "relative_to_baseline": {
+            label: _relative(one, reports[baseline.label]) for label, one in reports.items() if baseline
+        },
+    }
+    write_report(runner, config, "speed-comparison.json", json_text(comparison))
+    write_report(runner, config, "SPEED_RESULTS.md", render(comparison, rows))
+
+
+def _settings(config: EmbedConfig) -> Report:
+    return {
+        "lengths": ",".join(map(str, config.lengths or ())),
+        "warmup": config.warmup,
+        "repeats": config.repeats,
+        "corpus_repeats": config.corpus_repeats,
+        "dataset": config.dataset or "built-in",
+        "python": config.python or sys.executable,
+        "instruction": config.instruction,
+        "passes": config.passes,
+    }
+
+
+def _model_report(config: EmbedConfig, model: Model, rows: Sequence[Row]) -> Report:
+    """The samples of all passes are pooled."""
+    processes = list({(row["pass"], row["pid"]): row for row in rows}.values())
+    corpus_s = [seconds for row in processes for seconds in row["corpus_samples_s"]]
+    text_count = rows[0]["corpus_texts"]
+    return {
+        "label": model.label,
+        "model": str(model.folder) if model.variant else model.source,
+        "pid": processes[-1]["pid"],
+        "backend": model.backend,
+        "load_seconds": median(row["load_seconds"] for row in processes),
+        "load_mlx_peak_bytes": _highest(rows, "load_peak_bytes"),
+        "encode_mlx_peak_bytes": _highest(rows, "peak_memory_bytes", "corpus_peak_bytes"),
+        "process_peak_rss": _highest(rows, "peak_rss_bytes", "load_peak_rss_bytes", "corpus_peak_rss_bytes"),
+        "warmup_per_length": config.warmup,
+        "repeats_per_length": config.repeats,
+        "lengths": {str(tokens): _length(tokens, rows) for tokens in sorted({row["tokens"] for row in rows})},
+        "corpus": {
+            "text_count": text_count,
+            "repeats": len(corpus_s),
+            "seconds": summarise(corpus_s),
+            "texts_per_second": summarise(text_count / seconds for seconds in corpus_s),
+        },
+        "quality": {key: rows[0][key] for key in _QUALITY},
+    }
+
+
+def _highest(rows: Sequence[Row], *keys: str) -> int:
+    return int(max(row[key] for row in rows for key in keys))
+
+
+def _length(tokens: int, rows: Sequence[Row]) -> Report:
+    times = [seconds for row in rows if row["tokens"] == tokens for seconds in row["latency_samples_s"]]
+    return {
+        "token_length": tokens,
+        "latency_seconds": summarise(times),
+        "tokens_per_second": summarise(tokens / seconds for seconds in times),
+        "texts_per_second": summarise(1 / seconds for seconds in times),
+    }
+
+
+def _relative(mine: Report, baseline: Report) -> Report:
+    lengths = {
+        tokens: {
+            "latency_ratio_median": _ratio(length, baseline["lengths"][tokens], "latency_seconds"),
+            "tokens_per_second_ratio_median": _ratio(
+                length, baseline["lengths"][tokens], "tokens_per_second"
+            ),
+        }
+        for tokens, length in mine["lengths"].items()
+        if tokens in baseline["lengths"]
+    }
+    return {
+        "load_speedup": baseline["load_seconds"] / mine["load_seconds"],
+        "corpus_throughput_ratio": _ratio(mine["corpus"], baseline["corpus"], "texts_per_second"),
+        "encode_peak_memory_ratio": mine["encode_mlx_peak_bytes"] / baseline["encode_mlx_peak_bytes"],
+        "lengths": lengths,
+    }
+
+
+def _ratio(mine: Report, baseline: Report, summary: str) -> float:
+    return float(mine[summary]["median"] / baseline[summary]["median"])

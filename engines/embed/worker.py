@@ -1,0 +1,108 @@
+"""Measures one model's embedding speed and quality, in an engine process."""
+
+from collections.abc import Sequence
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from mltop.engines.backends.interface import Encoder, LoadOptions, Vector
+from mltop.engines.backends.pooling import longest_text
+from mltop.engines.backends.tokenizer import plain_tokens
+from mltop.engines.bench.jobs import Job
+from mltop.engines.bench.measuring import MEMORY_SERIES, Measurer
+from mltop.engines.bench.texts import evaluation_text, repeated
+from mltop.engines.embed.config import EmbedConfig
+from mltop.engines.embed.vectors import corpus_texts, retrieval, save_vectors, vectors_file
+from mltop.sessions.reporting.reporter import Reporter
+from mltop.sessions.statistics.summary import summarise
+
+LATENCY, RATE = "embed/latency", "embed/tokens_per_s"
+CORPUS_LATENCY, CORPUS_RATE = "corpus/text_latency", "corpus/texts_per_s"
+
+
+def measure(report: Reporter, config: EmbedConfig, job: Job) -> None:
+    units = {LATENCY: "s", RATE: "tokens/s", CORPUS_LATENCY: "s", CORPUS_RATE: "texts/s"}
+    report.describe(units=units, roles={"latency": LATENCY, "throughput": RATE})
+    measurer = Measurer(report, config, job)
+    backend = measurer.open_backend()
+    with measurer.loading("weights"):
+        encoder = backend.encoder(job.model.folder, LoadOptions(trust_remote_code=config.trust_remote_code))
+    text = plain_tokens(encoder.tokenizer, evaluation_text())
+    with measurer.loading("first_forward"):
+        encoder.encode(text[:2])
+    shared = _load_figures(measurer, encoder) | _measure_corpus(measurer, config, encoder)
+    for round in job.rounds:
+        with measurer.row(round) as figures:
+            figures |= shared | _measure_length(measurer, encoder, repeated(text, round.fields["tokens"]))
+    loaded = ", ".join(f"{part} {seconds:.2f} s" for part, seconds in measurer.load_seconds.items())
+    print(f"{job.model.label}, pass {job.pass_number}: {encoder.kernel}; {loaded}")
+
+
+def embed(encoder: Encoder, text: str, longest: int | None) -> Vector:
+    return encoder.encode(encoder.tokenizer(text, truncation=bool(longest), max_length=longest)["input_ids"])
+
+
+def _load_figures(measurer: Measurer, encoder: Encoder) -> dict[str, Any]:
+    peaks = measurer.peaks()
+    return {
+        "kernel": encoder.kernel,
+        "dtype": encoder.dtype,
+        "load_seconds": measurer.load_seconds["weights"] + measurer.load_seconds["first_forward"],
+        "load_peak_bytes": peaks["peak_memory_bytes"],
+        "load_peak_rss_bytes": peaks["peak_rss_bytes"],
+    }
+
+
+def _measure_corpus(measurer: Measurer, config: EmbedConfig, encoder: Encoder) -> dict[str, Any]:
+    pairs, job = config.corpus(), measurer.job
+    texts = corpus_texts(pairs, config.instruction)
+    longest = longest_text(job.model.folder)
+    total = (1 + (config.corpus_repeats or 1)) * len(texts)
+    passes = []
+    with measurer.stage(config.corpus_round(len(pairs))) as warnings:
+        for number, counted in enumerate(measurer.repeats(1, config.corpus_repeats)):
+            vectors, seconds = [], 0.0
+            for place, text in enumerate(texts, 1 + number * len(texts)):
+                started = perf_counter()
+                vectors.append(embed(encoder, text, longest))
+                taken = perf_counter() - started
+                seconds += taken
+                measurer.report.log({CORPUS_LATENCY: taken, MEMORY_SERIES: measurer.memory_bytes()})
+                measurer.advance(place / total)
+            measurer.report.log({CORPUS_RATE: len(texts) / seconds})
+            passes += [seconds] * counted
+        peaks = measurer.peaks()
+    save_vectors(vectors_file(job.folder, job.fingerprint), np.stack(vectors))
+    return {
+        "corpus_texts": len(texts),
+        "corpus_texts_per_s": len(texts) / median(passes),
+        "corpus_samples_s": passes,
+        "corpus_peak_bytes": peaks["peak_memory_bytes"],
+        "corpus_peak_rss_bytes": peaks["peak_rss_bytes"],
+        **retrieval(np.stack(vectors), pairs),
+        **({"warnings": [f"on the corpus, {warning}" for warning in warnings]} if warnings else {}),
+    }
+
+
+def _measure_length(measurer: Measurer, encoder: Encoder, tokens: Sequence[int]) -> dict[str, Any]:
+    total = (measurer.config.warmup or 0) + (measurer.config.repeats or 1)
+    times = []
+    for number, counted in enumerate(measurer.repeats(), 1):
+        started = perf_counter()
+        encoder.encode(tokens)
+        seconds = perf_counter() - started
+        measurer.report.log(
+            {LATENCY: seconds, RATE: len(tokens) / seconds, MEMORY_SERIES: measurer.memory_bytes()}
+        )
+        measurer.advance(number / total)
+        times += [seconds] * counted
+    return {
+        "latency_ms": median(times) * 1e3,
+        "latency_seconds": summarise(times),
+        "latency_samples_s": times,
+        "tokens_per_s": len(tokens) / median(times),
+        "texts_per_s": 1 / median(times),
+        "joules_per_token": measurer.joules and measurer.joules / (len(times) * len(tokens)),
+    }
