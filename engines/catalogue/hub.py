@@ -48,7 +48,7 @@ def _ask_hub(repo: str) -> Model:
             for name in download.needed_files(list(sizes))
         }
     except Exception as error:  # each release of the hub's client has another HTTP library's errors
-        raise download._explain(repo, error) from error
+        raise download.explain(repo, error) from error
     model = replace(
         with_config(model, read_config(folder)),
         size_bytes=sum(size or 0 for name, size in needed.items() if name.endswith((".safetensors", ".bin")))
