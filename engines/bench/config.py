@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from mltop.engines.backends.choice import choose_backend, default_backend
 from mltop.engines.backends.interface import BACKENDS
+from mltop.engines.bench.jobs import Model
 from mltop.engines.catalogue.fetch import check_source, label_models
 from mltop.engines.options import Config, option
 from mltop.sessions.errors import InputError
@@ -55,6 +56,10 @@ class BenchConfig(Config):
         if self.backend != "auto":
             return self.backend
         return choose_backend(folder, self) if folder else default_backend(self)
+
+    def for_model(self, model: Model) -> Self:
+        """What that model's engine process is given."""
+        return self
 
     def check_inputs(self) -> None:
         """One bad model among several is a failed row, and so does not cost the others their run."""

@@ -19,8 +19,6 @@ class Model:
     revision: str = ""
     backend: str = "torch"
     variant: str | None = None
-    dtype: str = "auto"
-    """A variant's, which overrides the config's."""
     family: str = ""
     """The label of the MODEL that it is, or is a variant of."""
     position_limit: int | None = None

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -39,10 +38,8 @@ class Measurer:
         self._paused = False
 
     def open_backend(self) -> Backend:
-        model = self.job.model
-        config = replace(self.config, dtype=model.dtype) if model.variant else self.config  # type: ignore[arg-type]
         with self.loading("import"):
-            backend = open_backend(model.backend, self.report, config)
+            backend = open_backend(self.job.model.backend, self.report, self.config)
         self.attach(backend.device)
         return backend
 

@@ -130,7 +130,7 @@ class Rotation:
         job, self._started = self._briefed(job), True
         before = {row.get("key"): row for row in self._runner.facts.results}
         self._runner.report.phase("load", job.model.label)
-        arguments, log = (self._config, job), self._benchmark.log_copy(job.model)
+        arguments, log = (self._config.for_model(job.model), job), self._benchmark.log_copy(job.model)
         try:
             ending = self._runner.run(
                 Task(self._benchmark.entry, arguments, self._config.python, log_copy=log)

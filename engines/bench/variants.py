@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Literal
+from typing import Any, Literal, Self
 
 from mltop.engines.backends import checkpoint
 from mltop.engines.backends.interface import BACKENDS
@@ -50,6 +50,9 @@ class VariantsConfig(BenchConfig):
         # Quantised builds are MLX checkpoints, and their baseline must run on the same back end.
         return "mlx" if self._packed_variants() else super().backend_for(folder)
 
+    def for_model(self, model: Model) -> Self:
+        return replace(self, variants=(), dtype=_dtype(model.variant)) if model.variant else self
+
     def labels(self) -> list[str]:
         """Of all that is measured."""
         models = list(label_models(self.models))
@@ -64,6 +67,11 @@ class VariantsConfig(BenchConfig):
         return [variant for variant in self.variants if variant not in _FLOATS]
 
 
+def _dtype(variant: str) -> Any:
+    """A quantised build keeps its scales, and computes, in bfloat16."""
+    return _FLOATS.get(variant, "bfloat16")
+
+
 def build_variants(runner: Runner, config: VariantsConfig, models: Sequence[Model]) -> list[Model]:
     """Each model's builds, or with no --variants the models themselves."""
     variants = dict.fromkeys(config.variants)
@@ -72,7 +80,7 @@ def build_variants(runner: Runner, config: VariantsConfig, models: Sequence[Mode
 
 def _variant(runner: Runner, config: VariantsConfig, model: Model, variant: str) -> Model:
     label = config.variant_label(model.label, variant)
-    model = replace(model, label=label, variant=variant, dtype=_FLOATS.get(variant, "bfloat16"))
+    model = replace(model, label=label, variant=variant)
     if model.problem:
         return model
     if method := checkpoint.quantisation_method(model.folder):
@@ -113,7 +121,7 @@ def build(report: Reporter, model: Model, target: Path, trust_remote_code: bool)
         _check_room(model, target.parent, bits + 1 if bits else int(variant[2:]))
         with tempfile.TemporaryDirectory(prefix=".building-", dir=target.parent) as scratch:
             writer = resolve_name(f"mltop.engines.backends.{model.backend}.building:build")
-            writer(model.folder, Path(scratch, "build"), dtype=model.dtype, **options)
+            writer(model.folder, Path(scratch, "build"), dtype=_dtype(variant), **options)
             if not _is_whole(target):  # another run may have been quicker
                 shutil.rmtree(target, ignore_errors=True)
                 Path(scratch, "build").rename(target)

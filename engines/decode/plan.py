@@ -22,7 +22,8 @@ def plan(runner: Runner, config: DecodeConfig) -> Ending:
         return rotation.run()
     finally:
         report_builds(runner.report, models, rotation.rows(), table)
-        write_report(runner, config, "decode.md", render(models, rotation.rows()))
+        if rotation.rows():
+            write_report(runner, config, "decode.md", render(models, rotation.rows()))
 
 
 def _table(config: DecodeConfig) -> TableSpec:

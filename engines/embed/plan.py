@@ -49,7 +49,8 @@ def plan(runner: Runner, config: EmbedConfig) -> Ending:
             )
         _flag_unlike_vectors(runner, config, rows)
         report_builds(runner.report, models, rows, _table(config, whole=True))
-        write_reports(runner, config, models, rows, baseline)
+        if rows:
+            write_reports(runner, config, models, rows, baseline)
 
 
 def _compare(

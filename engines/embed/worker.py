@@ -33,11 +33,12 @@ def measure(report: Reporter, config: EmbedConfig, job: Job) -> None:
     with measurer.loading("first_forward"):
         encoder.encode(text[:2])
     shared = _load_figures(measurer, encoder) | _measure_corpus(measurer, config, encoder)
+    print(f"{job.model.label}, pass {job.pass_number}: {job.model.folder}, {encoder.kernel}")
+    print(f"load: {shared['load_seconds']:.2f} s; corpus: {shared['corpus_texts_per_s']:.2f} texts/s")
     for round in job.rounds:
         with measurer.row(round) as figures:
             figures |= shared | _measure_length(measurer, encoder, repeated(text, round.fields["tokens"]))
-    loaded = ", ".join(f"{part} {seconds:.2f} s" for part, seconds in measurer.load_seconds.items())
-    print(f"{job.model.label}, pass {job.pass_number}: {encoder.kernel}; {loaded}")
+        print(f"{round.key}: {figures['latency_ms']:.2f} ms, {figures['tokens_per_s']:.1f} tokens/s")
 
 
 def embed(encoder: Encoder, text: str, longest: int | None) -> Vector:
