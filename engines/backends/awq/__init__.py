@@ -1,0 +1,1 @@
+"""AWQ checkpoints: on torch's own int4 kernels, or through AutoAWQ."""

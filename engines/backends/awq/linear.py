@@ -1,0 +1,136 @@
+"""Linear layers that keep their weights in 4 bits.
+
+torch's int4 kernels are private, and differ by version and device. So each is tried on a small layer
+whose answer is known, and a layer that no kernel can take is dequantised for each call.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mltop.engines.backends.awq.packing import CODES_PER_WORD, GemmWeight, unpack
+from mltop.sessions.reporting.failures import is_out_of_memory
+
+DEQUANTIZING = "dequantize"
+
+_GROUP_SIZES = (256, 128, 64, 32)
+# CUDA's kernel takes nothing else, and the CPU's is some forty times slower on float32.
+_KERNEL_DTYPE = torch.bfloat16
+_CUDA_INNER_TILES = 8
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Computes with weights of (code − 8) × scale + offset."""
+
+    name: str
+    """Of the operator in `torch.ops.aten`."""
+    pack: Callable[[Tensor], Tensor]
+    """From int32 codes [outputs, inputs]."""
+    input_multiple: int
+    output_multiple: int
+
+
+def _pack_for_cpu(codes: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.aten._convert_weight_to_int4pack_for_cpu(codes, 1)
+    return packed
+
+
+def _pack_for_cuda(codes: Tensor) -> Tensor:
+    pairs = (codes[:, ::2] << 4 | codes[:, 1::2]).to(torch.uint8)
+    packed: Tensor = torch.ops.aten._convert_weight_to_int4pack(pairs, _CUDA_INNER_TILES)
+    return packed
+
+
+_KERNELS = {
+    "cpu": Kernel("_weight_int4pack_mm_for_cpu", _pack_for_cpu, 32, 16),
+    "cuda": Kernel("_weight_int4pack_mm", _pack_for_cuda, 16 * _CUDA_INNER_TILES, 8),
+}
+
+
+class Int4Linear(nn.Module):
+    codes: Tensor
+    scales_and_offsets: Tensor
+    bias: Tensor | None
+
+    def __init__(self, weight: GemmWeight, bias: Tensor | None, kernel: Kernel) -> None:
+        super().__init__()
+        self.kernel_name = f"aten.{kernel.name}"
+        self.in_features, self.out_features = weight.inputs, weight.outputs
+        # A group that the kernel does not know, such as a whole row, is several equal smaller ones.
+        self.group_size = next(size for size in _GROUP_SIZES if weight.group_size % size == 0)
+        self._padding = -weight.inputs % kernel.input_multiple
+        self._multiply = getattr(torch.ops.aten, kernel.name).default
+
+        codes = functional.pad(unpack(weight.qweight).T, (0, self._padding))
+        scales = weight.scales.float()
+        pairs = torch.stack([scales, (8 - unpack(weight.qzeros)) * scales], dim=-1)
+        pairs = pairs.repeat_interleave(weight.group_size // self.group_size, dim=0)
+        pairs = functional.pad(pairs, (0, 0, 0, 0, 0, self._padding // self.group_size))
+        self.register_buffer("codes", kernel.pack(codes.contiguous()))
+        self.register_buffer("scales_and_offsets", pairs.to(_KERNEL_DTYPE))
+        self.register_buffer("bias", bias)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.reshape(-1, self.in_features).to(_KERNEL_DTYPE).contiguous()
+        if self._padding:
+            rows = functional.pad(rows, (0, self._padding))
+        outputs: Tensor = self._multiply(rows, self.codes, self.group_size, self.scales_and_offsets)
+        outputs = outputs.to(inputs.dtype).view(*inputs.shape[:-1], self.out_features)
+        return outputs if self.bias is None else outputs + self.bias
+
+
+class DequantizingLinear(nn.Module):
+    """Slow, but it runs anywhere, and holds only one layer's full weight at a time."""
+
+    kernel_name = DEQUANTIZING
+    qweight: Tensor
+    qzeros: Tensor
+    scales: Tensor
+    bias: Tensor | None
+
+    def __init__(self, weight: GemmWeight, bias: Tensor | None) -> None:
+        super().__init__()
+        self.in_features, self.out_features = weight.inputs, weight.outputs
+        for name, tensor in {**vars(weight), "bias": bias}.items():
+            self.register_buffer(name, tensor)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        weight = GemmWeight(self.qweight, self.qzeros, self.scales).dequantize(inputs.dtype)
+        return functional.linear(inputs, weight.T, self.bias)
+
+
+def int4_linear(weight: GemmWeight, bias: Tensor | None) -> Int4Linear | DequantizingLinear:
+    """The fastest layer that is right for this weight, on the device where it lies."""
+    kernel = working_kernel(weight.qweight.device)
+    if kernel and weight.outputs % kernel.output_multiple == 0 and weight.group_size % _GROUP_SIZES[-1] == 0:
+        return Int4Linear(weight, bias, kernel)
+    return DequantizingLinear(weight, bias)
+
+
+@cache
+def working_kernel(device: torch.device) -> Kernel | None:
+    kernel = _KERNELS.get(device.type)
+    try:
+        return kernel if kernel and _gives_right_answers(kernel, device) else None
+    except (AttributeError, RuntimeError) as error:  # no such operator, or a GPU before Ampere
+        if is_out_of_memory(error):
+            raise
+        return None
+
+
+def _gives_right_answers(kernel: Kernel, device: torch.device) -> bool:
+    inputs, outputs, groups = 256, 64, 4
+    random = torch.Generator().manual_seed(0)
+    shape = (inputs + groups, outputs // CODES_PER_WORD)
+    words = torch.randint(-(2**31), 2**31, shape, generator=random, dtype=torch.int32).to(device)
+    scales = torch.rand(groups, outputs, generator=random).to(device)
+    rows = torch.randn(3, inputs, generator=random).to(device)
+    weight = GemmWeight(words[:inputs], words[inputs:], scales)
+    expected = rows @ weight.dequantize(torch.float32)
+    error = Int4Linear(weight, None, kernel)(rows) - expected
+    return bool(error.norm() < 0.02 * expected.norm())

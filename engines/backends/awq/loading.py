@@ -1,0 +1,168 @@
+"""Loads an AWQ checkpoint as a transformers model, with torch alone and never at full size."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM
+from transformers.initialization import no_init_weights
+
+from mltop.engines.backends.awq.format import AwqFormat, read_format
+from mltop.engines.backends.awq.linear import int4_linear
+from mltop.engines.backends.awq.packing import CODES_PER_WORD, GemmWeight
+from mltop.engines.backends.checkpoint import verify, weight_files
+from mltop.engines.backends.torch.loading import model_config, read_weights
+from mltop.engines.backends.torch_device import Device
+from mltop.sessions.errors import InputError
+
+Tensors = dict[str, Tensor]
+MakeLayer = Callable[[nn.Linear, Mapping[str, Tensor]], nn.Module]
+"""From the empty layer that it replaces, and that layer's tensors. Raises ValueError if they do not fit."""
+
+_PARTS = ("qweight", "qzeros", "scales", "bias")
+
+
+def load_awq(
+    folder: Path,
+    device: Device,
+    *,
+    weights_file: str | None = None,
+    trust_remote_code: bool = False,
+) -> tuple[Any, str]:
+    """The model and its kernel's name. Activations and unquantised weights take the device's dtype."""
+    stated = require_format(folder)
+    if obstacle := stated.needs_autoawq():
+        raise InputError(
+            f"{folder} is an AWQ checkpoint with {obstacle}, and torch's kernels take only 4-bit 'gemm' "
+            "with zero points. Try --backend autoawq."
+        )
+    model = assemble(
+        folder,
+        lambda empty, parts: int4_linear(gemm_weight(empty, parts, stated), parts.get("bias")),
+        device,
+        weights_file=weights_file,
+        trust_remote_code=trust_remote_code,
+    )
+    kernels = Counter(module.kernel_name for module in model.modules() if hasattr(module, "kernel_name"))
+    return model, f"torch {torch.__version__} {' + '.join(name for name, _ in kernels.most_common())}"
+
+
+def require_format(folder: Path) -> AwqFormat:
+    stated = read_format(folder)
+    if stated is None:
+        raise InputError(f"{folder} is not an AWQ checkpoint. Make one with `mltop quantize --method awq`.")
+    return stated
+
+
+def gemm_weight(empty: nn.Linear, parts: Mapping[str, Tensor], stated: AwqFormat) -> GemmWeight:
+    inputs, outputs = empty.in_features, empty.out_features
+    groups, rest = divmod(inputs, stated.group_for(inputs))
+    if rest:
+        raise ValueError(f"its {inputs} inputs do not divide into groups of {stated.group_size}")
+    words = outputs // CODES_PER_WORD
+    shapes = {"qweight": [inputs, words], "qzeros": [groups, words], "scales": [groups, outputs]}
+    for name, shape in shapes.items():
+        if name not in parts:
+            raise ValueError(f"it has no {name}")
+        if list(parts[name].shape) != shape:
+            raise ValueError(f"its {name} is {list(parts[name].shape)}, where the config implies {shape}")
+        if name != "scales" and parts[name].dtype != torch.int32:
+            raise ValueError(f"its {name} is {parts[name].dtype}, not int32")
+    return GemmWeight(**{name: parts[name] for name in shapes})
+
+
+def assemble(
+    folder: Path,
+    make_layer: MakeLayer,
+    device: Device,
+    *,
+    weights_file: str | None = None,
+    trust_remote_code: bool = False,
+) -> Any:
+    """A layer is quantised if the checkpoint has its codes, which honours `modules_to_not_convert`."""
+    verify(folder, weights_file)
+    files = [folder / weights_file] if weights_file else weight_files(folder)
+    tensors = {name: tensor for path in files for name, tensor in read_weights(path).items()}
+    model = _empty_model(folder, device.dtype, trust_remote_code)
+    quantized = [name.removesuffix(".qweight") for name in tensors if name.endswith(".qweight")]
+    if not quantized:
+        raise InputError(f"{folder} has AWQ settings, but its weights are not quantised.")
+    for name in quantized:
+        try:
+            empty = _linear_named(model, name)
+            model.set_submodule(name, make_layer(empty, _take_parts(tensors, name, device)))
+        except ValueError as error:
+            raise InputError(f"The AWQ layer {name} in {folder} cannot be loaded: {error}.") from None
+    for name in [name for name in tensors if name.endswith(".scales")]:
+        owner = name.removesuffix(".scales")
+        scales = tensors.pop(name).to(device.torch, device.dtype, copy=True)
+        model.set_submodule(owner, _ScaledActivation(model.get_submodule(owner), scales))
+    _fill_plain_weights(model, tensors, device.torch, folder)
+    model.to(device.torch).eval().requires_grad_(False)
+    device.synchronize()
+    return model
+
+
+class _ScaledActivation(nn.Module):
+    """Where no weight comes before a layer to take in AWQ's scales, the activation divides by them."""
+
+    scales: Tensor
+
+    def __init__(self, activation: nn.Module, scales: Tensor) -> None:
+        super().__init__()
+        self.act = activation
+        self.register_buffer("scales", scales)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.act(inputs)
+        return outputs / self.scales
+
+
+def _empty_model(folder: Path, dtype: torch.dtype, trust_remote_code: bool) -> Any:
+    """Its parameters take no memory. Its buffers are real, since no checkpoint has rotary frequencies."""
+    config = model_config(folder, trust_remote_code)
+    hook = nn.modules.module.register_module_parameter_registration_hook(
+        lambda _module, _name, given: given if given.is_meta else nn.Parameter(given.to("meta"), False)
+    )
+    with hook, no_init_weights():
+        return AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=trust_remote_code)
+
+
+def _linear_named(model: Any, name: str) -> nn.Linear:
+    try:
+        found = model.get_submodule(name)
+    except AttributeError:
+        found = None
+    if not isinstance(found, nn.Linear):
+        kind = "its experts are fused" if "experts" in name else "it has no such linear layer"
+        raise ValueError(f"in transformers' {model.config.model_type} model, {kind}")
+    return found
+
+
+def _take_parts(tensors: Tensors, layer: str, device: Device) -> Tensors:
+    # Copies, because one view of a mapped file would keep all of it in the process's memory.
+    present = [part for part in _PARTS if f"{layer}.{part}" in tensors]
+    parts = {part: tensors.pop(f"{layer}.{part}").to(device.torch, copy=True) for part in present}
+    return parts | ({"bias": parts["bias"].to(device.dtype)} if "bias" in parts else {})
+
+
+def _fill_plain_weights(model: Any, tensors: Tensors, device: torch.device, folder: Path) -> None:
+    wanted = model.state_dict()
+    tied = model.get_expanded_tied_weights_keys(all_submodels=True)
+    filled = {}
+    for name, tensor in tensors.items():
+        # A checkpoint may hold either of two tied weights, or both.
+        name = tied.get(name, name)
+        if name in wanted and name not in filled:
+            if tensor.shape != wanted[name].shape:
+                found, implied = list(tensor.shape), list(wanted[name].shape)
+                raise InputError(f"{name} in {folder} is {found}, where config.json implies {implied}.")
+            filled[name] = tensor.to(device, wanted[name].dtype, copy=True)
+    model.load_state_dict(filled, strict=False, assign=True)
+    model.tie_weights()
+    if missing := [name for name, parameter in model.named_parameters() if parameter.is_meta]:
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise InputError(f"The checkpoint in {folder} lacks {missing[0]}{more}. Download or copy it again.")
