@@ -1,0 +1,45 @@
+"""Feeds text through a cache, and compares what the model then predicts."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mltop.engines.context.layout import Scheme
+
+
+@torch.inference_mode()
+def next_token(model: Any, tokens: Tensor, cache: Any) -> Tensor:
+    logits: Tensor = model(input_ids=tokens, cache=cache, use_cache=True, logits_to_keep=1).logits
+    return logits[:, -1:].argmax(-1)
+
+
+def prefill(model: Any, tokens: Tensor, cache: Any, chunk_size: int) -> None:
+    """In chunks, so that later ones read the cache and no step holds the whole context unquantised."""
+    for start in range(0, tokens.shape[1], chunk_size):
+        next_token(model, tokens[:, start : start + chunk_size], cache)
+
+
+@torch.inference_mode()
+def predictions(model: Any, tokens: Tensor, cache: Any, scheme: Scheme) -> Tensor:
+    """Log-probabilities after each of `tokens`, which follow what `cache` holds: [tokens, vocabulary].
+
+    Scoring a long chunk would flatter the cache, since a chunk sees its own tokens unquantised. But tokens
+    are packed only at fixed lengths, so a chunk that ends at the next of those sees just what decoding would.
+    """
+    first = scheme.group_size - (cache.get_seq_length() - scheme.window) % scheme.group_size
+    chunks = tokens.tensor_split(list(range(first, tokens.shape[1], scheme.group_size)), dim=1)
+    logits = (model(input_ids=chunk, cache=cache, use_cache=True).logits[0] for chunk in chunks)
+    return torch.cat([part.float().log_softmax(-1).cpu() for part in logits])
+
+
+def compare(plain: Tensor, packed: Tensor) -> dict[str, float]:
+    """The divergence is the mean KL(plain ‖ packed) of a position, in nats."""
+    total = sum(
+        float((p.exp() * (p - q)).sum(dtype=torch.float64)) for p, q in zip(plain, packed, strict=True)
+    )
+    return {
+        "top1_agreement": float((plain.argmax(-1) == packed.argmax(-1)).float().mean()),
+        "kl_divergence": total / len(plain),
+        "scored_tokens": len(plain),
+    }

@@ -1,0 +1,90 @@
+"""Text to calibrate on. Standard library only."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mltop.engines.bench import texts
+from mltop.sessions.errors import InputError
+from mltop.sessions.readers.textfiles import open_text, read_table
+
+MAX_CHARACTERS = 16 * 2**20
+"""No more of a file is read: it is hundreds of times what a calibration takes."""
+_FIELDS = ("text", "content")
+
+
+def calibration_text(path: str | None) -> str:
+    """A text file, or the `text` or `content` of JSON Lines, JSON or CSV. With no path, built-in text."""
+    if path is None:
+        return texts.calibration_text()
+    suffix = Path(path.lower().removesuffix(".gz")).suffix
+    if suffix in (".csv", ".tsv"):
+        table = read_table(path)
+        place = table.find(*_FIELDS)
+        documents = table.column(_FIELDS[0]) if place is None else [row[place] for row in table.rows]
+    else:
+        with open_text(path) as file:
+            text = file.read(MAX_CHARACTERS)
+        if "\0" in text:
+            raise InputError(f"--calibration takes text, JSON Lines, JSON or CSV, but {path} is binary.")
+        documents = list(_json_documents(text, path)) if suffix in (".json", ".jsonl", ".ndjson") else [text]
+    if joined := "\n\n".join(filter(None, map(str.strip, documents))):
+        return joined
+    raise InputError(f"The calibration file {path} has no text.")
+
+
+def leading_tokens(tokenizer: Any, text: str, count: int) -> list[int]:
+    """The first `count` tokens of `text`, or all that it has, without tokenising the rest of a long one."""
+    characters = 8 * count
+    while True:
+        tokens: list[int] = tokenizer(text[:characters], verbose=False)["input_ids"]
+        if len(tokens) > count or characters >= len(text):
+            return tokens[:count]
+        characters *= 4
+
+
+def require_enough(tokens: list[int], least: int, path: str | None) -> None:
+    if len(tokens) < least:
+        raise InputError(
+            f"Calibration needs at least {least} tokens, but {path or 'the model'} gives only {len(tokens)}. "
+            "Give --calibration a longer text."
+        )
+
+
+def _json_documents(text: str, path: str) -> Iterator[str]:
+    """Takes one value after another, which reads a list, JSON Lines and indented records alike."""
+    decoder = json.JSONDecoder(strict=False)
+    position = _skip_separators(text, 0)
+    while position < len(text):
+        try:
+            record, end = decoder.raw_decode(text, position)
+        except (ValueError, RecursionError):
+            if len(text) == MAX_CHARACTERS and position > len(text) // 2:
+                return  # the record at which reading stopped
+            raise InputError(f"{path}, line {_line(text, position)}: this is not valid JSON.") from None
+        document = _document(record)
+        if document is None:
+            raise InputError(
+                f"{path}, line {_line(text, position)}: a record needs a 'text' or 'content' field."
+            )
+        yield document
+        position = _skip_separators(text, end)
+
+
+def _skip_separators(text: str, position: int) -> int:
+    while position < len(text) and text[position] in "[], \t\n\x1a":
+        position += 1
+    return position
+
+
+def _line(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def _document(record: object) -> str | None:
+    if isinstance(record, dict):
+        fields = {key.strip().lower(): value for key, value in record.items()}
+        record = next((fields[name] or "" for name in _FIELDS if name in fields), None)
+    # A lone surrogate is valid JSON, but a tokenizer refuses it.
+    return record.encode("utf-8", "replace").decode() if isinstance(record, str) else None

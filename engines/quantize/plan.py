@@ -1,0 +1,141 @@
+"""Runs in the recorder: builds the model, scores it and the original, and keeps it only if it is sound."""
+
+import math
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mltop.engines.backends import checkpoint
+from mltop.engines.bench.reports import json_text, write_report
+from mltop.engines.catalogue.fetch import fetch, split_label
+from mltop.engines.quantize.config import QuantizeConfig
+from mltop.engines.quantize.judging import is_headless
+from mltop.engines.quantize.output import check_output, staging
+from mltop.sessions.errors import InputError
+from mltop.sessions.model.table import Column, TableSpec
+from mltop.sessions.recorder.tasks import Ending, Runner, Task
+from mltop.sessions.reporting.controls import Stopped
+from mltop.sessions.text import number
+
+LEAST_COSINE = 0.8
+"""Of an embedding model's vectors with the original's. Sound 4-bit builds reach about 0.95."""
+
+TABLE = TableSpec(
+    (
+        Column("model", "Model"),
+        Column("method", "Method"),
+        Column("bits", "Bits"),
+        Column("group_size", "Group"),
+        Column("size_bytes", "Size", "bytes", better="lower"),
+        Column("baseline_size_bytes", "Was", "bytes"),
+        Column("bits_per_weight", "Bits/weight", better="lower"),
+        Column("perplexity", "Perplexity", role="quality", better="lower"),
+        Column("baseline_perplexity", "Was"),
+        Column("perplexity_ratio", "Ratio", "×", better="lower"),
+        Column("cosine", "Cosine", role="quality", better="higher"),
+        Column("quantize_seconds", "Took", "s"),
+    )
+)
+
+
+class _Failed(Exception):
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+def plan(runner: Runner, config: QuantizeConfig) -> Ending:
+    runner.report.describe(table=TABLE)
+    label, source = split_label(config.model)
+    folder, output = _original(runner, config, source), Path(config.output)
+    original_bytes, original_bits = checkpoint.weigh(folder)
+    # A bit more for the scales, and a fifth of the weights, such as the embeddings, may stay as they are.
+    check_output(output, original_bytes * (0.2 + 0.8 * (config.bits + 1) / (original_bits or 16)))
+    row = {"key": label, "model": label, "method": config.method, "bits": config.bits}
+    row |= {"baseline_size_bytes": original_bytes, "perplexity": None, "baseline_perplexity": None}
+    try:
+        with staging(output, runner.facts.id) as staged:
+            row |= _build(runner, config, folder, staged)
+            row |= _quality(runner, config, folder, staged)
+            _refuse_if_ruined(config, row)
+    except _Failed as failure:
+        ending = failure.ending
+        row |= {"status": "oom" if ending.cause == "oom" else "failed", "reason": ending.text}
+    else:
+        ending = Ending()
+        row |= {"status": "ok", "output": str(output)}
+        runner.report.note(f"The quantised model is in {output}.")
+    runner.report.result(row)
+    write_report(runner, config, "quantize.json", json_text(row))
+    return ending
+
+
+def _original(runner: Runner, config: QuantizeConfig, source: str) -> Path:
+    found = fetch(runner, source, remote_code=config.trust_remote_code)
+    checkpoint.verify(found.folder)
+    if method := checkpoint.quantisation_method(found.folder):
+        raise InputError(f"{source} is already quantised ({method}). Name the original model.")
+    runner.report.describe(environment={"models": {source: found.revision}})
+    return found.folder
+
+
+def _build(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -> dict[str, Any]:
+    started = time.perf_counter()
+    settings = _run(runner, f"{config.method}:build", config, source, staged)
+    size_bytes, bits_per_weight = checkpoint.weigh(staged)
+    seconds = time.perf_counter() - started
+    return settings | {
+        "quantize_seconds": seconds,
+        "size_bytes": size_bytes,
+        "bits_per_weight": bits_per_weight,
+    }
+
+
+def _quality(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -> dict[str, Any]:
+    embeds = is_headless(source)
+    runner.report.phase("eval", "the quantised model")
+    new = _run(runner, "judging:score", config, staged, embeds)
+    runner.report.phase("eval", "the original")
+    try:
+        old = _run(runner, "judging:score", config, source, embeds)
+    except _Failed as failure:
+        if failure.ending.cause != "oom" or runner.facts.environment.get("device") == "cpu":
+            raise
+        # That the original does not fit is often why it is being quantised.
+        runner.report.warn("The original does not fit on the device, so it is scored on the CPU.")
+        old = _run(runner, "judging:score", replace(config, device="cpu"), source, embeds)
+    if embeds:
+        cosines = (np.array(new.pop("vectors"), float) * np.array(old["vectors"], float)).sum(axis=1)
+        return new | {"cosine": float(cosines.mean())}
+    ours, theirs = float(new["perplexity"]), float(old["perplexity"])
+    return new | {"perplexity": ours, "baseline_perplexity": theirs, "perplexity_ratio": ours / theirs}
+
+
+def _refuse_if_ruined(config: QuantizeConfig, row: dict[str, Any]) -> None:
+    if "cosine" in row:
+        sound = row["cosine"] >= LEAST_COSINE
+        finding = f"its vectors have a cosine of {number(row['cosine'])} with the original's"
+    else:
+        sound = math.isfinite(row["perplexity"]) and row["perplexity_ratio"] <= config.max_perplexity_ratio
+        finding = (
+            f"its perplexity is {number(row['perplexity'])} against {number(row['baseline_perplexity'])}, "
+            f"past --max-perplexity-ratio {config.max_perplexity_ratio:g}"
+        )
+    if not sound:
+        advice = "more --bits" if config.method == "mlx" else "other --calibration text"
+        text = f"The result is ruined, and was not kept: {finding}. Try a smaller --group-size, or {advice}."
+        raise _Failed(Ending("failed", "exception", text))
+
+
+def _run(runner: Runner, entry: str, config: QuantizeConfig, *arguments: Any) -> dict[str, Any]:
+    environment = {"TQDM_DISABLE": "1"}  # AutoAWQ would draw a bar for every block
+    if config.device == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""  # and move each to a GPU, if it saw one
+    ending = runner.run(Task(f"{__package__}.{entry}", (config, *arguments), config.python, environment))
+    if ending.state == "stopped":
+        raise Stopped
+    if ending.state == "failed":
+        raise _Failed(ending)
+    return dict(ending.value)
