@@ -24,6 +24,8 @@ class Workload:
     """`worker(report, config)`, run once in an engine process."""
     plan: str | None = None
     """`plan(runner, config) -> Ending`, run in the recorder, for work that takes several processes."""
+    rank_entry: str | None = None
+    """`entry(config, name=, alerts=, resume=) -> exit status`, run in the foreground under torchrun."""
     benchmark: bool = False
     """It goes under `mltop bench`, and waits for other benchmarks on its host."""
     controls: tuple[str, ...] = ("pause",)
@@ -67,6 +69,7 @@ BUILT_IN = (
         summary="Train a masked-diffusion language model.",
         config="mltop.engines.train.config:TrainConfig",
         plan="mltop.engines.train.plan:plan",
+        rank_entry="mltop.engines.train.ranks:run_rank",
         controls=("pause", "checkpoint"),
     ),
 )

@@ -37,21 +37,18 @@ class Device:
         if self.kind == "cuda":
             torch.cuda.reset_peak_memory_stats(self.torch)
 
-    def allocated_bytes(self) -> int:
-        """The framework's tensors on an accelerator. torch keeps no count on a CPU, so there it is the RSS."""
-        if self.kind == "cuda":
-            return torch.cuda.memory_allocated(self.torch)
-        now = torch.mps.current_allocated_memory() if self.kind == "mps" else process.rss_bytes()
-        self._seen_peak = max(self._seen_peak, now)
-        return now
-
-    def peak_bytes(self) -> int:
-        """Since `reset_peak`. MPS keeps no peak, so there it is the most that `allocated_bytes` has seen."""
-        if self.kind == "cuda":
-            return torch.cuda.max_memory_allocated(self.torch)
+    def allocated_bytes(self) -> int | None:
+        """The framework's own tensors. torch keeps no count on a CPU: see `process.rss_bytes`."""
         if self.kind == "mps":
-            return max(self.allocated_bytes(), self._seen_peak)
-        return process.peak_rss_bytes()
+            self._seen_peak = max(self._seen_peak, now := torch.mps.current_allocated_memory())
+            return now
+        return torch.cuda.memory_allocated(self.torch) if self.kind == "cuda" else None
+
+    def peak_bytes(self) -> int | None:
+        """Since `reset_peak`. MPS keeps no peak, so there it is the most that `allocated_bytes` has seen."""
+        if self.kind == "mps":
+            return max(self.allocated_bytes() or 0, self._seen_peak)
+        return torch.cuda.max_memory_allocated(self.torch) if self.kind == "cuda" else None
 
 
 def prepare(config: Config, report: Reporter, local_rank: int | None = None) -> Device:

@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 from mltop.sessions.errors import InputError
 from mltop.sessions.paths import sessions_dir
@@ -11,6 +12,7 @@ from mltop.sessions.paths import sessions_dir
 INDEX = "session.json"
 OUTPUT = "output.log"
 RECORDER_LOG = "recorder.log"
+HOOK_LOG = "hooks.log"
 NAME = "name.txt"
 CONTROL = "control"
 CHECKPOINTS = "checkpoints"
@@ -31,7 +33,7 @@ def create_folder() -> Path:
                 return folder
     except OSError as error:
         raise InputError(
-            f"Cannot make a session in {root}: {error.strerror}. Set MLTOP_DIR to a folder that can be written to."
+            f"Cannot make a session in {root}: {error.strerror}. Set MLTOP_DIR to a writable folder."
         ) from None
 
 
@@ -66,6 +68,11 @@ def open_output(folder: Path) -> int:
     return os.open(folder / OUTPUT, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
 
+def open_private(path: Path, mode: Literal["ab", "xb"]) -> BinaryIO:
+    """A file that, if this makes it, only its owner can read."""
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
 def read_range(path: Path, start: int, end: int) -> bytes:
     try:
         with path.open("rb") as file:
@@ -86,7 +93,7 @@ def replace_file(path: Path, data: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with open_private(temporary, "xb") as file:
             file.write(data)
         temporary.replace(path)
     except BaseException:

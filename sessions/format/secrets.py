@@ -33,7 +33,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def mask(value: Any) -> Any:
-    """A copy of plain JSON data. Numbers stay unless their name says password, since `per_token` is a count."""
+    """A copy of plain JSON data. A number under a name like `token` is a count or an id, and stays."""
     if isinstance(value, dict):
         return {key: MASK if _hides(str(key), item) else mask(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

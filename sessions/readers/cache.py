@@ -14,7 +14,7 @@ import numpy as np
 import orjson
 
 from mltop.sessions.format.events import encode
-from mltop.sessions.format.layout import read_range
+from mltop.sessions.format.layout import open_private, read_range
 from mltop.sessions.model.facts import MALFORMED, Facts
 from mltop.sessions.model.series import Floats, Growing, Series, SeriesBuffer
 from mltop.sessions.model.session import Session
@@ -119,7 +119,7 @@ def _save(
             _remove_leftovers(path)
             if shutil.disk_usage(path.parent).free < 4 * needed + 2**30:
                 continue  # the run needs that room more than we do
-            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with open_private(temporary, "xb") as file:
                 _write(file, snapshot, trailer)
             temporary.replace(path)
             return

@@ -1,6 +1,6 @@
 """An engine process starts here, run by path in any interpreter: `python bootstrap.py PACKAGE_FOLDER`.
 
-Only the `mltop` package is loaded from that folder, so none of our other packages can shadow the interpreter's.
+Only the `mltop` package is loaded from there, so no package of ours can shadow the interpreter's own.
 """
 
 import sys

@@ -8,7 +8,7 @@ from mltop.sessions.text import one_line
 
 
 def explain_death(returncode: int, last_output: bytes, killed_for_memory: bool) -> Ending:
-    """`returncode` is negative for a signal. `killed_for_memory`: the kernel's count of such kills went up."""
+    """`returncode` is negative for a signal. `killed_for_memory`: the kernel has counted such a kill."""
     lines = [
         one_line(line).strip()[:300]
         for line in last_output.decode(errors="replace").splitlines()

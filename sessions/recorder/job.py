@@ -10,7 +10,7 @@ from mltop.sessions.alerts.options import AlertOptions
 @dataclass(frozen=True, kw_only=True)
 class Job:
     driver: str
-    """`module:function`, called as `driver(recording, **arguments) -> Ending`. It returns when the run is over."""
+    """`module:function`, called as `driver(recording, **arguments) -> Ending`. It lasts the whole run."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     attempt: int = 1
     owner: bool = True

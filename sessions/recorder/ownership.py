@@ -8,8 +8,8 @@ from pathlib import Path
 from mltop.sessions.alerts.actions import run_hook
 from mltop.sessions.alerts.monitor import Monitor
 from mltop.sessions.alerts.options import AlertOptions
-from mltop.sessions.format.events import Event
-from mltop.sessions.format.layout import OUTPUT, list_streams
+from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.format.layout import HOOK_LOG, list_streams
 from mltop.sessions.readers.lines import StreamTail
 from mltop.sessions.store.index import Ledger, write_index
 from mltop.sessions.store.liveness import HEARTBEAT_S
@@ -62,10 +62,10 @@ class Ownership:
     def _raise(self, alerts: list[Event]) -> list[Event]:
         self.ledger.add(alerts)
         facts = self.ledger.facts
-        for alert in alerts:
+        for alert in filter(is_alert, alerts):
             if self._alerts.on_alert:
                 session = {"id": facts.id, "name": facts.name, "path": str(self._folder)}
-                run_hook(self._alerts.on_alert, alert, session, self._folder / OUTPUT)
-            if alert["kind"] in self._alerts.stop_on or "any" in self._alerts.stop_on:
+                run_hook(self._alerts.on_alert, alert, session, self._folder / HOOK_LOG)
+            if self._alerts.stops(alert):
                 self._stop(alert)
         return alerts

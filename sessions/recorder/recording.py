@@ -80,7 +80,7 @@ class Recording:
             self._observe(events)
 
     def print(self, text: str) -> None:
-        with suppress(OSError), open(layout.open_output(self.folder), "wb") as output:
+        with suppress(OSError), layout.open_private(self.folder / layout.OUTPUT, "ab") as output:
             output.write(text.encode(errors="replace"))
 
     def watch(self, pid: int) -> None:

@@ -1,6 +1,5 @@
 """Starts a recorder that outlives its caller and its terminal."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -8,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.layout import RECORDER_LOG
+from mltop.sessions.format.layout import RECORDER_LOG, open_private
 from mltop.sessions.recorder.job import Job
 from mltop.sessions.recorder.logout import logout_escape
 
@@ -21,7 +20,7 @@ def start_recorder(folder: Path, job: Job, *, wait: bool = True) -> None:
     if escape.warning:
         job = replace(job, warnings=(*job.warnings, escape.warning))
     try:
-        with open(os.open(folder / RECORDER_LOG, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as log:
+        with open_private(folder / RECORDER_LOG, "ab") as log:
             # -P: a queue.py in the user's folder must not be taken for the standard library's.
             command = [*escape.prefix, sys.executable, "-P", "-m", "mltop.sessions.recorder", str(folder)]
             answers = subprocess.PIPE if wait else subprocess.DEVNULL

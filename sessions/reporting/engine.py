@@ -96,7 +96,7 @@ def _take_standard_input() -> IO[bytes]:
     os.dup2(nothing, 0)
     os.close(nothing)
     # Unbuffered: a daemon thread that holds a buffer's lock would abort the interpreter's exit.
-    return open(lifeline, "rb", buffering=0)
+    return os.fdopen(lifeline, "rb", buffering=0)
 
 
 def _read_exactly(pipe: IO[bytes], count: int) -> bytes:

@@ -38,13 +38,13 @@ def checkpoints(folder: Path) -> list[Path]:
 
 def size_bytes(folder: Path) -> int:
     """Of the blocks in use, since the series cache has holes. Links are not followed."""
-    total = 0
+    sizes = {}  # by inode, since checkpoints may be hard links to one file
     for parent, _, names in os.walk(folder):
         for name in names:
             with suppress(OSError):
                 status = Path(parent, name).lstat()
-                total += min(status.st_size, status.st_blocks * 512)
-    return total
+                sizes[status.st_ino] = min(status.st_size, status.st_blocks * 512)
+    return sum(sizes.values())
 
 
 def require_over(entry: Entry, verb: str, *, force: bool) -> None:

@@ -1,0 +1,140 @@
+"""Follows a run in plain text. Progress goes to standard error, and the result to standard output."""
+
+import math
+import shutil
+import signal
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from mltop.cli.summary import event_line, progress_line, summary
+from mltop.sessions.errors import MltopError
+from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.format.layout import OUTPUT, file_size
+from mltop.sessions.model.facts import Facts
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.readers.opening import open_source
+from mltop.sessions.readers.source import Source
+from mltop.sessions.reporting.controls import Action
+from mltop.sessions.store.control import post
+from mltop.sessions.store.listing import read_entry
+from mltop.sessions.text import one_line, printable
+
+_POLL_S = 0.25
+_TOLD_KINDS = ("note", "warning", "checkpoint", "text")
+
+
+def follow_own_run(start: Callable[[], Path]) -> int:
+    """Ctrl-C and SIGTERM stop the run cleanly, and a second Ctrl-C kills it. A hang-up ends only us."""
+    caught: deque[int] = deque()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, _: caught.append(number))
+    folder = start()
+    entry, printer = read_entry(folder), Printer()
+    printer.line(f"{one_line(entry.name)}: session {folder.name}. It goes on if you hang up.")
+    stopping = False
+
+    def pass_on_signals() -> None:
+        nonlocal stopping
+        while caught:
+            number = caught.popleft()
+            action: Action = "checkpoint" if number == signal.SIGUSR1 else "stop"
+            if action == "stop" and not stopping:
+                printer.line("Stopping. Ctrl-C again kills the run at once.")
+            post(folder, entry.attempt, "kill" if stopping and number == signal.SIGINT else action)
+            stopping = stopping or action == "stop"
+
+    snapshot = follow(open_source(folder), printer, attempt=entry.attempt, between=pass_on_signals)
+    return report_ending(snapshot)
+
+
+def follow(
+    source: Source,
+    printer: "Printer | None" = None,
+    *,
+    attempt: int = 0,
+    between: Callable[[], None] = lambda: None,
+) -> Snapshot:
+    """Prints what happens from `attempt` on, until the run is over."""
+    printer = printer or Printer()
+    told: set[int] = set()
+    while True:
+        snapshot = source.load()
+        headers = [
+            event
+            for event in snapshot.events
+            if event["kind"] == "header" and event.get("attempt") == attempt
+        ]
+        since = min((event["time"] for event in headers), default=0) if attempt > 1 else 0
+        for event in snapshot.events:
+            if id(event) not in told and _is_news(event) and (event.get("time") or 0) >= since:
+                told.add(id(event))
+                printer.line(event_line(event))
+        if snapshot.state is not None and not snapshot.active:
+            printer.clear()
+            return snapshot
+        printer.status(snapshot)
+        between()
+        time.sleep(_POLL_S)
+
+
+def report_ending(snapshot: Snapshot) -> int:
+    """Prints the result. A failure is raised, so that it is told once, as every error is."""
+    status = exit_status(snapshot)
+    if snapshot.results or not status:
+        click.echo(summary(snapshot, brief=True))
+    if not status:
+        return 0
+    message = snapshot.detail or f"The run is {snapshot.state}: its recorder has died."
+    if snapshot.path and snapshot.cause != "input" and file_size(snapshot.path / OUTPUT):
+        message += f"\nIts output is in {snapshot.path / OUTPUT}"
+    error = MltopError(message)
+    error.exit_code = status
+    raise error
+
+
+def exit_status(facts: Facts) -> int:
+    if facts.state == "failed":
+        return 2 if facts.cause == "input" else 1
+    return 1 if facts.state == "lost" or facts.cause == "alert" else 0
+
+
+def _is_news(event: Event) -> bool:
+    return event["kind"] in _TOLD_KINDS or is_alert(event)
+
+
+class Printer:
+    """On a terminal the status is one line, rewritten. In a log it is a new line now and then."""
+
+    def __init__(self) -> None:
+        self._rewrites = sys.stderr.isatty()
+        self._began = time.monotonic()
+        self._printed = (-math.inf, "", "")
+
+    def line(self, text: str) -> None:
+        self.clear()
+        click.echo(printable(text), err=True)
+
+    def status(self, snapshot: Snapshot) -> None:
+        now, text = time.monotonic(), progress_line(snapshot)
+        when, before, topic = self._printed
+        if text == before:
+            return
+        if self._rewrites:
+            click.echo(f"\r{text[: shutil.get_terminal_size().columns - 1]}\x1b[K", err=True, nl=False)
+        else:
+            # Quick at first, and at most a line a minute in a week's log.
+            due = now - when >= min(max((now - self._began) / 10, 2), 60)
+            if not due and (f"{snapshot.state}{snapshot.phase}" == topic or snapshot.steps):
+                return
+            click.echo(text, err=True)
+        self._printed = (now, text, f"{snapshot.state}{snapshot.phase}")
+
+    def clear(self) -> None:
+        if self._rewrites and self._printed[1]:
+            click.echo("\r\x1b[K", err=True, nl=False)
+            self._printed = (-math.inf, "", "")

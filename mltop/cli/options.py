@@ -1,0 +1,85 @@
+"""Flags that several commands share. Each decorator says which arguments the command then takes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+Command = Callable[..., Any]
+
+
+def _with(function: Command, *options: Callable[[Command], Command]) -> Command:
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def screen_options(function: Command) -> Command:
+    """`ascii` and `refresh`."""
+    rate = click.FloatRange(0.05, 60)
+    return _with(
+        function,
+        click.option("--ascii", is_flag=True, help="Draw with ASCII alone. Automatic without UTF-8."),
+        click.option("--refresh", type=rate, metavar="HZ", help="Frames a second; fewer suit a slow link."),
+    )
+
+
+def attend_options(function: Command) -> Command:
+    """`plain` and `detach`, and the screen's options: all that `attending.attend` takes."""
+    return _with(
+        function,
+        click.option("--plain", is_flag=True, help="Print progress and the result, with no dashboard."),
+        click.option("--detach", is_flag=True, help="Print the session's id and return."),
+        screen_options,
+    )
+
+
+def alert_options(function: Command) -> Command:
+    """`alerts`, an AlertOptions."""
+
+    @functools.wraps(function)
+    def gathered(
+        *args: Any, alert: tuple[str, ...], stop_on: tuple[str, ...], on_alert: str | None, **rest: Any
+    ) -> Any:
+        from mltop.sessions.alerts.options import AlertOptions
+
+        kinds = tuple(kind.strip().lower() for given in stop_on for kind in given.split(",") if kind.strip())
+        return function(*args, alerts=AlertOptions(alert, kinds, on_alert), **rest)
+
+    return _with(
+        gathered,
+        click.option(
+            "--alert", multiple=True, metavar="RULE", help="Alert when this holds: 'train/loss > 10'."
+        ),
+        click.option(
+            "--stop-on", multiple=True, metavar="KIND", help="Stop the run on an alert of this kind."
+        ),
+        click.option("--on-alert", metavar="COMMAND", help="Run this on each alert, with its JSON as input."),
+    )
+
+
+def read_options(function: Command) -> Command:
+    """`options`, a ReadOptions."""
+
+    @functools.wraps(function)
+    def gathered(*args: Any, pattern: str | None, loss: str | None, **rest: Any) -> Any:
+        from mltop.sessions.readers.logs.options import ReadOptions
+
+        return function(*args, options=ReadOptions(pattern=pattern, loss=loss), **rest)
+
+    return _with(
+        gathered,
+        click.option("--pattern", metavar="REGEX", help="Read a console log by this pattern's named groups."),
+        click.option("--loss", metavar="NAME", help="The series that is the training loss."),
+    )
+
+
+def complete_source(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """For `shell_complete`: sessions' names and ids, or else files."""
+    from mltop.sessions.store.listing import list_sessions
+
+    words = dict.fromkeys(["last", *(word for entry in list_sessions() for word in (entry.name, entry.id))])
+    found = [CompletionItem(word) for word in words if word.startswith(typed) and word.isprintable()]
+    return found or [CompletionItem(typed, type="file")]

@@ -1,0 +1,134 @@
+"""A run in plain words, for `show` and for runs with no dashboard."""
+
+import time
+from collections.abc import Iterator
+
+from mltop.cli.tables import table
+from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.model.facts import Progress
+from mltop.sessions.model.passes import fold_passes
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.model.table import TableSpec
+from mltop.sessions.text import DASH, duration, number, one_line, printable, quantity, size
+
+_MOST_SERIES = 40
+_MOST_ALERTS = 20
+
+
+def summary(snapshot: Snapshot, *, brief: bool = False) -> str:
+    """`brief` is for the end of a run whose alerts have just been printed."""
+    parts = [_heading(snapshot, brief), *_results(snapshot)]
+    if not brief or not snapshot.results:
+        parts.append(_series(snapshot, with_system=not brief))
+    if not brief:
+        parts.append(_alerts(snapshot))
+    return "\n\n".join(filter(None, parts))
+
+
+def progress_text(progress: Progress | None) -> str:
+    if progress is None:
+        return ""
+    percent = "" if progress.fraction is None else f"{int(progress.fraction * 100)}%"
+    if progress.unit == "%":
+        return percent
+    show = size if progress.unit == "bytes" else number
+    counts = "/".join(show(count) for count in (progress.done, progress.total) if count is not None)
+    unit = "" if progress.unit == "bytes" else progress.unit
+    return " ".join(filter(None, [counts, unit, percent and f"({percent})"]))
+
+
+def progress_line(snapshot: Snapshot) -> str:
+    progress = snapshot.progress
+    parts = [
+        snapshot.state if snapshot.state != "running" else "",
+        " ".join(filter(None, [snapshot.phase, snapshot.phase_detail])),
+        progress_text(progress),
+    ]
+    for label, role in (
+        ("loss", "train_loss"),
+        ("eval", "eval_loss"),
+        ("latency", "latency"),
+        ("memory", "memory"),
+    ):
+        if series := snapshot.role(role):
+            parts.append(f"{label} {quantity(series.last, series.unit)}")
+    if progress and progress.eta_s:
+        parts.append(f"ETA {duration(round(progress.eta_s))}")
+    return one_line("  ".join(filter(None, parts))) or "starting"
+
+
+def event_line(event: Event) -> str:
+    at = f" at step {number(event['step'])}" if event.get("step") is not None else ""
+    if event["kind"] == "checkpoint":
+        return f"Saved the checkpoint {one_line(event.get('name', ''))}{at}."
+    if event["kind"] == "text":
+        lines = printable(str(event.get("text", ""))).splitlines()
+        return "\n  ".join([f"{one_line(event.get('title', 'Text'))}{at}:", *lines])
+    label = (
+        f"Alert ({event['kind']}){at}: " if is_alert(event) else "Warning: " * (event["kind"] == "warning")
+    )
+    return one_line(f"{label}{event.get('text', '')}")
+
+
+def _heading(snapshot: Snapshot, brief: bool) -> str:
+    lasted = snapshot.end_time and f"{'for' if snapshot.active else 'after'} {duration(snapshot.end_time)}"
+    state = " ".join(filter(None, [snapshot.state, snapshot.state and lasted]))
+    lines = [" · ".join(filter(None, [snapshot.name, snapshot.workload, state, snapshot.id]))]
+    if snapshot.detail and not (brief and (snapshot.state == "failed" or snapshot.cause == "alert")):
+        lines.append(snapshot.detail)
+    if not brief:
+        lines += _particulars(snapshot)
+    if snapshot.dropped:
+        lines.append(f"{snapshot.dropped:,} samples could not be written.")
+    if snapshot.damaged:
+        lines.append(f"{snapshot.damaged:,} damaged lines were skipped.")
+    return "\n".join(map(one_line, lines))
+
+
+def _particulars(snapshot: Snapshot) -> Iterator[str]:
+    if snapshot.created is not None and 0 < snapshot.created < 2**35:
+        host = snapshot.environment.get("host")
+        yield (
+            f"Started {time.strftime('%Y-%m-%d %H:%M', time.localtime(snapshot.created))}"
+            + f" on {host}" * bool(host)
+        )
+    if progress := snapshot.progress:
+        yield f"Progress {progress_text(progress)}" + f", ETA {duration(progress.eta_s)}" * bool(
+            progress.eta_s
+        )
+
+
+def _results(snapshot: Snapshot) -> Iterator[str]:
+    if snapshot.results:
+        rows = fold_passes(snapshot.table_spec, snapshot.results)
+        yield table(*snapshot.table_spec.cells(rows))
+        warnings = (
+            f"{row.get('model')}: {text}" for row in snapshot.results for text in row.get("warnings") or ()
+        )
+        yield "\n".join(f"Warning: {one_line(text)}" for text in dict.fromkeys(warnings))
+    for title, event in {
+        event.get("title"): event for event in snapshot.events if event["kind"] == "table"
+    }.items():
+        rows = [row for row in event.get("rows") or () if isinstance(row, dict)]
+        yield f"{one_line(title)}\n{table(*TableSpec.from_json(event, rows).cells(rows))}"
+
+
+def _series(snapshot: Snapshot, *, with_system: bool) -> str:
+    shown = [one for one in snapshot.series.values() if with_system or not one.name.startswith("system/")]
+    shown.sort(key=lambda one: (one.name.startswith("system/"), one.name not in snapshot.roles.values()))
+    rows = [
+        [one.name, f"{len(one):,}", quantity(one.last, one.unit)]
+        + [
+            DASH if extreme is None else quantity(extreme, one.unit)
+            for extreme in one.extremes() or (None, None)
+        ]
+        for one in shown[:_MOST_SERIES]
+    ]
+    more = f"\n… and {len(shown) - len(rows):,} more series" * (len(shown) > len(rows))
+    return table(["Series", "Points", "Last", "Lowest", "Highest"], rows) + more if rows else ""
+
+
+def _alerts(snapshot: Snapshot) -> str:
+    notable = [event for event in snapshot.events if is_alert(event) or event["kind"] == "warning"]
+    earlier = [f"… {len(notable) - _MOST_ALERTS:,} earlier alerts"] * (len(notable) > _MOST_ALERTS)
+    return "\n".join([*earlier, *map(event_line, notable[-_MOST_ALERTS:])])
