@@ -17,12 +17,14 @@ from mltop.engines.context.rounds import context_rounds, packed_only
 from mltop.sessions.recorder.tasks import Ending, Runner, Task
 from mltop.sessions.reporting.controls import Stopped
 
-_UNITS = {f"{kind}/{part}": "s" for kind in ("plain", "packed") for part in ("prefill", "token")}
+_SERIES = {"prefill": "s", "token_time": "s", "decode_rate": "tokens/s"}
+_UNITS = {f"{kind}/{name}": unit for kind in ("plain", "packed") for name, unit in _SERIES.items()}
+_ROLES = {"latency": "packed/token_time", "throughput": "packed/decode_rate"}
 
 
 def plan(runner: Runner, config: ContextConfig) -> Ending:
     config = settle_preset(runner, config)
-    runner.report.describe(table=results.TABLE, units=_UNITS, roles={"latency": "packed/token"})
+    runner.report.describe(table=results.TABLE, units=_UNITS, roles=_ROLES)
     [model] = prepare_models(runner, config)
     shape = allocation = None
     if not model.problem and min(config.contexts or [0]) <= (model.position_limit or np.inf):

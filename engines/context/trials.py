@@ -105,7 +105,7 @@ class Trials:
             if step < steps:
                 token, seconds = self._step(token, cache)
                 run.token_s.append(seconds)
-                log({f"{kind}/token": seconds})
+                log({f"{kind}/token_time": seconds, f"{kind}/decode_rate": 1 / seconds})
         return run
 
     def _step(self, tokens: Tensor, cache: Any) -> tuple[Tensor, float]:

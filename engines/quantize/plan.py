@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from mltop.engines.backends import checkpoint
+from mltop.engines.bench.builds import bits_per_weight
+from mltop.engines.bench.jobs import Model
 from mltop.engines.bench.reports import json_text, write_report
+from mltop.engines.catalogue.describe import describe
 from mltop.engines.catalogue.fetch import fetch, split_label
 from mltop.engines.quantize.config import QuantizeConfig
 from mltop.engines.quantize.judging import is_headless
@@ -50,11 +53,11 @@ def plan(runner: Runner, config: QuantizeConfig) -> Ending:
     runner.report.describe(table=TABLE)
     label, source = split_label(config.model)
     folder, output = _original(runner, config, source), Path(config.output)
-    original_bytes, original_bits = checkpoint.weigh(folder)
-    # A bit more for the scales, and a fifth of the weights, such as the embeddings, may stay as they are.
-    check_output(output, original_bytes * (0.2 + 0.8 * (config.bits + 1) / (original_bits or 16)))
+    original = describe(folder)
+    # A bit more for the scales; and a fifth of the weights, such as the embeddings, may stay at 16 bits.
+    check_output(output, (original.parameters or 0) * (0.8 * (config.bits + 1) + 0.2 * 16) / 8)
     row = {"key": label, "model": label, "method": config.method, "bits": config.bits}
-    row |= {"baseline_size_bytes": original_bytes, "perplexity": None, "baseline_perplexity": None}
+    row |= {"baseline_size_bytes": original.size_bytes, "perplexity": None, "baseline_perplexity": None}
     try:
         with staging(output, runner.facts.id) as staged:
             row |= _build(runner, config, folder, staged)
@@ -84,12 +87,11 @@ def _original(runner: Runner, config: QuantizeConfig, source: str) -> Path:
 def _build(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -> dict[str, Any]:
     started = time.perf_counter()
     settings = _run(runner, f"{config.method}:build", config, source, staged)
-    size_bytes, bits_per_weight = checkpoint.weigh(staged)
-    seconds = time.perf_counter() - started
+    seconds, built = time.perf_counter() - started, Model(label="", source="", folder=staged)
     return settings | {
         "quantize_seconds": seconds,
-        "size_bytes": size_bytes,
-        "bits_per_weight": bits_per_weight,
+        "size_bytes": describe(staged).size_bytes,
+        "bits_per_weight": bits_per_weight(built),
     }
 
 
