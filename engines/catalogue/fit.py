@@ -75,7 +75,7 @@ def estimate_fit(
     model: Model, memory: Memory, context: int = 2048, batch_size: int = 1, dtype: str = "auto"
 ) -> Fit | None:
     """`context` counts generated tokens too, and is cut to the model's limit. None if the size is unknown."""
-    wide = dtype == "float32" or (dtype == "auto" and memory.device == "cpu" and "torch" in model.backends)
+    wide = dtype == "float32" or (dtype == "auto" and memory.device == "cpu" and model.backends != ("mlx",))
     element_bytes = 4 if wide else 2
     weights = _weights_bytes(model, element_bytes)
     if weights is None:

@@ -88,6 +88,9 @@ class Monitor:
         if self._facts.state != before.state or self._facts.attempt != before.attempt:
             self._stall.forget()
             self._deadline.forget()
+        if self._facts.attempt != before.attempt:
+            self._watchlist.restart()
+            self._echoes = Echoes()
         if kind in ("phase", "checkpoint") and event.get("time") is not None:
             found = self._stall.sign(float(event["time"]), excused=kind == "checkpoint")
             alerts = [self._at_step(alert, self.step) for alert in found]

@@ -19,6 +19,7 @@ from mltop.sessions.model.roles import assign_roles
 
 SENSORS = "system/"
 
+_OF_THE_CURVES = ("rewind", "spike", "divergence", "overfitting")
 _MEMORY_SENSOR = re.compile(r"system/[^/]+/(gpu\d+/)?memory")
 _OTHER_RANK = re.compile(r"rank\d+/")
 _STARTS_INFINITE = re.compile(r"best|min_loss", re.IGNORECASE)
@@ -61,6 +62,13 @@ class Watchlist:
         if expects_growth != self._expects_growth or facts.roles != before.roles:
             self._expects_growth = expects_growth
             self._assign(list(self.watches))
+
+    def restart(self) -> None:
+        """In a new attempt, only the curves go on. Trouble that is still there is news again."""
+        self.began = math.inf
+        for watch in self.watches.values():
+            watch.equip({key: one for key, one in watch.detectors.items() if key in _OF_THE_CURVES})
+        self._assign(list(self.watches))
 
     def misspelt_rules(self) -> dict[str, str]:
         """Rules that match nothing so far, each with the series that it very nearly names."""

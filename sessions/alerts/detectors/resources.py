@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +96,7 @@ def _is_steady(window: deque[Trough]) -> bool:
     if not (window[0].value < window[4].value < window[8].value and window[0].position < window[-1].position):
         return False
     values = [trough.value for trough in window]
-    rises = [after - before for before, after in zip(values, values[1:], strict=False)]  # noqa: RUF007
+    rises = [after - before for before, after in pairwise(values)]
     total = values[-1] - values[0]
     return (
         sum(rise > 0 for rise in rises) >= _WINDOW - 2

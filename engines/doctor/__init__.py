@@ -1,0 +1,1 @@
+"""What `mltop doctor` finds out about this machine."""

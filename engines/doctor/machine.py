@@ -1,0 +1,108 @@
+"""The machine, mltop's folders, and what could end a run that is left alone."""
+
+import getpass
+import locale
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mltop.engines.backends.choice import on_apple_silicon
+from mltop.engines.catalogue.scan import hub_cache
+from mltop.engines.doctor.finding import Finding
+from mltop.sessions.alerts.detectors.resources import LOW_DISK_BYTES
+from mltop.sessions.errors import InputError
+from mltop.sessions.paths import cache_dir, sessions_dir, settings_file
+from mltop.sessions.recorder.logout import logout_escape
+from mltop.sessions.sensors.environment import describe_slurm, output_of
+from mltop.sessions.sensors.gpus import find_gpus
+from mltop.sessions.sensors.limits import memory_available_bytes
+from mltop.sessions.settings import load_settings
+from mltop.sessions.text import duration, size
+
+_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+
+
+def machine_findings(machine: Mapping[str, Any]) -> Iterator[Finding]:
+    yield Finding("mltop", "ok", f"{machine['mltop']} on Python {machine['python']}, {machine['platform']}")
+    yield Finding("cpu", "ok", f"{machine['cpu']}; usable cores: {machine['cores']}")
+    yield Finding("memory", "ok", f"{size(memory_available_bytes())} free of {size(machine['memory_bytes'])}")
+    for gpu in find_gpus():
+        yield Finding(
+            f"gpu{gpu.index}", "ok", f"{gpu.name}, {size(gpu.free_bytes())} free of {size(gpu.memory_bytes)}"
+        )
+    if on_apple_silicon():
+        yield Finding("gpu", "ok", "Apple silicon, sharing the memory above")
+    elif not find_gpus():
+        yield Finding("gpu", "absent", "no NVIDIA GPU is visible")
+    if "utf" not in locale.getencoding().lower():
+        text = f"the encoding is {locale.getencoding()}, so charts are drawn in ASCII"
+        yield Finding("terminal", "warning", text, "export LANG=C.UTF-8")
+
+
+def folder_findings() -> Iterator[Finding]:
+    yield _folder("sessions", sessions_dir(), "MLTOP_DIR")
+    yield _folder("cache", cache_dir(), "MLTOP_CACHE")
+    yield _folder("models", hub_cache(), "HF_HOME", vital=False)
+    try:
+        absent = [str(folder) for folder in load_settings().model_folders if not folder.is_dir()]
+    except InputError as error:
+        yield Finding("settings", "problem", str(error))
+        return
+    if absent:
+        yield Finding(
+            "settings", "warning", f"{settings_file()} names missing model_folders: {', '.join(absent)}"
+        )
+    elif settings_file().exists():
+        yield Finding("settings", "ok", str(settings_file()))
+    else:
+        yield Finding("settings", "absent", f"{settings_file()}; the defaults apply")
+
+
+def _folder(name: str, path: Path, variable: str, *, vital: bool = True) -> Finding:
+    """Really writes, since permission bits say nothing of a quota or a read-only mount."""
+    fix = f"Set {variable} to a folder with room."
+    try:
+        nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"mltop")
+        free = shutil.disk_usage(nearest).free
+    except OSError as error:
+        return Finding(
+            name, "problem" if vital else "warning", f"cannot write to {path}: {error.strerror}", fix
+        )
+    text = f"{path}, {size(free)} free"
+    return Finding(name, "warning", text, fix) if free < LOW_DISK_BYTES else Finding(name, "ok", text)
+
+
+def logout_findings() -> Iterator[Finding]:
+    if slurm := describe_slurm():
+        limit = f", with a time limit of {duration(slurm['time_limit_s'])}" if slurm["time_limit_s"] else ""
+        yield Finding("slurm", "warning", f"runs started here end with job {slurm['job_id']}{limit}")
+        return
+    escape = logout_escape()
+    if escape.warning:
+        yield Finding(
+            "logout", "warning", "this host kills your processes at logout", "loginctl enable-linger"
+        )
+    elif escape.prefix:
+        yield Finding(
+            "logout", "ok", "this host kills processes at logout; runs escape that through systemd-run"
+        )
+    else:
+        yield Finding("logout", "ok", "nothing was found that would end a run at logout")
+    if _removes_ipc():
+        text = "your last logout deletes shared memory (RemoveIPC), which breaks DataLoader workers"
+        yield Finding("ipc", "warning", text, "loginctl enable-linger")
+
+
+def _removes_ipc() -> bool:
+    # logind spares system users, and those who linger.
+    if not os.environ.get("XDG_SESSION_ID") or os.getuid() < 1000:
+        return False
+    removes = output_of("busctl", "get-property", *_LOGIND, "RemoveIPC") == "b true"
+    return (
+        removes and output_of("loginctl", "show-user", getpass.getuser(), "--property=Linger") != "Linger=yes"
+    )

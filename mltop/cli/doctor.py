@@ -1,0 +1,61 @@
+"""`mltop doctor`."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mltop.sessions.text import one_line
+
+if TYPE_CHECKING:
+    from mltop.engines.doctor.finding import Finding
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+@click.command("doctor")
+@click.option("--python", metavar="PATH", help="Try the back ends of this interpreter's environment.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(python: str | None, as_json: bool) -> int:
+    """Check devices, back ends and folders, and say what to install.
+
+    Exits 1 if something that is installed or configured does not work.
+    """
+    from mltop.engines.doctor.frameworks import framework_findings, probe_frameworks
+    from mltop.engines.doctor.machine import folder_findings, logout_findings, machine_findings
+    from mltop.sessions.sensors.environment import describe_machine
+
+    python = python and str(Path(python).expanduser())
+    if sys.stderr.isatty():
+        click.echo("Trying each back end, which takes a few seconds.\n", err=True)
+    machine, answers = describe_machine(), probe_frameworks(python)
+    sections = {
+        "Machine": list(machine_findings(machine)),
+        "Back ends": list(framework_findings(answers, python, has_gpu=bool(machine["gpus"]))),
+        "Folders": list(folder_findings()),
+        "Unattended runs": list(logout_findings()),
+    }
+    findings = [finding for section in sections.values() for finding in section]
+    healthy = all(finding.status != "problem" for finding in findings)
+    if as_json:
+        checks = [asdict(finding) for finding in findings]
+        click.echo(
+            json.dumps({"ok": healthy, "machine": machine, "backends": answers, "checks": checks}, indent=2)
+        )
+    else:
+        blocks = (
+            "\n".join([click.style(title, bold=True), *map(_line, found)])
+            for title, found in sections.items()
+        )
+        click.echo("\n\n".join(blocks))
+    return 0 if healthy else 1
+
+
+def _line(finding: "Finding") -> str:
+    status = click.style(finding.status.ljust(8), fg=_COLOURS.get(finding.status))
+    lead = f"  {status} {finding.name:<12}"
+    fix = f"\n{' ' * len(click.unstyle(lead))}{one_line(finding.fix)}" if finding.fix else ""
+    return f"{lead}{one_line(finding.text)}{fix}"

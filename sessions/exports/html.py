@@ -1,0 +1,118 @@
+"""A report as one HTML file, with its charts inline. It has no script, and fetches nothing."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.resources import files
+
+from mltop import __version__
+from mltop.sessions.exports import report
+from mltop.sessions.exports.report import Table
+from mltop.sessions.exports.svg.elements import Markup, card, legend, tag
+from mltop.sessions.exports.svg.lines import line_chart
+from mltop.sessions.exports.svg.results import bar_card, heat_card
+from mltop.sessions.model.series import Series
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.statistics.headlines import headlines
+from mltop.sessions.text import number, one_line, quantity
+
+_WIDE, _NARROW = (1040, 360), (500, 210)
+_MOST_CHARTS = 60
+_STATES = {"finished": "good", "running": "good", "failed": "bad", "lost": "bad"}
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+
+
+def render(snapshot: Snapshot) -> str:
+    style = Markup(files("mltop.sessions.exports").joinpath("report.css").read_text(encoding="utf-8"))
+    head = tag("head", _HEAD, tag("title", f"{report.title(snapshot)} · mltop"), tag("style", style))
+    body = tag("body", tag("main", (Markup(f"{part}\n") for part in _parts(snapshot) if part)))
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _parts(run: Snapshot) -> Iterator[Markup | None]:
+    yield _header(run)
+    yield from (tag("p", text, class_="trouble") for text in report.troubles(run))
+    tiles = [
+        tag("div", tag("dt", one.title), tag("dd", one.text, tag("small", one.where)))
+        for one in headlines(run)
+    ]
+    yield tag("dl", tiles) if tiles else None
+    losses = [series for role in ("train_loss", "eval_loss") if (series := run.role(role))]
+    yield _grid([_loss_card(run, losses)] if losses else [])
+    yield _section(report.alerts_table(run))
+    yield from map(_section, report.result_tables(run))
+    yield _grid(_result_cards(run))
+    yield from _series_sections(run, [one for one in report.ordered_series(run) if one not in losses])
+    if samples := report.samples(run):
+        cards = (card(heading, "", tag("pre", text), wide=True) for heading, text in samples)
+        yield tag("section", tag("h2", "Samples"), _grid(cards) or "")
+    yield from map(
+        _section, (report.notes_table(run), report.checkpoints_table(run), report.series_table(run))
+    )
+    yield _grid(map(_section, report.settings_tables(run)), "pairs")
+    yield tag(
+        "footer",
+        f"Made by mltop {__version__}. Faint strokes span all samples; the line over them is their average.",
+    )
+
+
+def _header(run: Snapshot) -> Markup:
+    badges = (
+        [tag("span", one_line(run.state), class_=f"badge {_STATES.get(run.state, '')}")] if run.state else []
+    )
+    count = len(run.alerts)
+    text = f"{number(count)} alert{'s' * (count > 1)}" if count else "no alerts"
+    badges.append(tag("span", text, class_="badge warn" if count else "badge"))
+    return tag("header", tag("h1", report.title(run)), badges, tag("p", " · ".join(report.byline(run))))
+
+
+def _loss_card(run: Snapshot, losses: Sequence[Series]) -> Markup:
+    chart, axis = line_chart(run, losses, *_WIDE)
+    return card("Loss", [*legend(one_line(one.name) for one in losses), f"by {axis}"], chart, wide=True)
+
+
+def _result_cards(run: Snapshot) -> Iterator[Markup | None]:
+    spec = run.table_spec
+    for role in ("speed", "memory", "quality"):
+        yield from (bar_card(spec, run.results, column, _NARROW[0]) for column in spec.with_role(role))
+    for title, event in report.latest_by_title(run, "heatmap").items():
+        yield heat_card(title, event, _WIDE[0])
+
+
+def _series_sections(run: Snapshot, series: Sequence[Series]) -> Iterator[Markup]:
+    sensors = [one for one in series if one.name.startswith("system/")]
+    own = [one for one in series if not one.name.startswith("system/")]
+    for title, members in (("Metrics", own), ("System", sensors)):
+        if grid := _grid(_series_card(run, one) for one in members[:_MOST_CHARTS]):
+            more = [f"The first {_MOST_CHARTS} of {number(len(members))}."] * (len(members) > _MOST_CHARTS)
+            yield tag("section", tag("h2", title), grid, _notes(more))
+
+
+def _series_card(run: Snapshot, series: Series) -> Markup:
+    chart, axis = line_chart(run, [series], *_NARROW)
+    name = one_line(series.name).removeprefix("system/")
+    return card(name, f"last {quantity(series.last, series.unit)} · by {axis}", chart)
+
+
+def _grid(cards: Iterable[Markup | None], kind: str = "") -> Markup | None:
+    present = [one for one in cards if one]
+    return tag("div", present, class_=f"cards {kind}".strip()) if present else None
+
+
+def _section(table: Table | None) -> Markup | None:
+    if table is None:
+        return None
+    kinds = ["number" if table.is_numeric(column) else None for column in range(len(table.titles))]
+
+    def line(cell_tag: str, cells: Sequence[str]) -> Markup:
+        return tag("tr", (tag(cell_tag, cell, class_=kind) for cell, kind in zip(cells, kinds, strict=True)))
+
+    body = tag(
+        "table", tag("thead", line("th", table.titles)), tag("tbody", (line("td", row) for row in table.rows))
+    )
+    return tag("section", tag("h2", table.title), tag("div", body, class_="table"), _notes(table.notes))
+
+
+def _notes(notes: Sequence[str]) -> list[Markup]:
+    return [tag("p", note, class_="note") for note in notes]

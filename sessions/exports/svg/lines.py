@@ -1,0 +1,217 @@
+"""A line chart that keeps every spike, and marks what is not finite."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mltop.sessions.exports.svg.elements import Markup, drawing, tag
+from mltop.sessions.format.events import Event
+from mltop.sessions.model.series import Floats, Series
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.plotting import limits, smoothing, ticks
+from mltop.sessions.plotting.columns import Columns, reduce
+from mltop.sessions.plotting.pieces import Flags, Pieces, split
+from mltop.sessions.plotting.rulers import Ruler, Window, own_ruler, ruler_on
+from mltop.sessions.text import number, one_line, quantity
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 18, 20, 26
+_COLUMN_WIDTH = 2
+_FEW_POINTS = 40
+_LABEL_ROOM = 64
+_MOST_MARKS = 200
+
+
+@dataclass(frozen=True)
+class _Curve:
+    series: Series
+    pieces: Pieces
+    kept: Columns
+    left_out: Columns
+
+
+@dataclass(frozen=True)
+class _Plot:
+    """Turns positions and values into the drawing's own coordinates."""
+
+    width: int
+    height: int
+    window: Window
+    span: Window
+
+    def x_of_column(self, column: Floats) -> Floats:
+        return _LEFT + column * ((self.width - _LEFT - _RIGHT) / (_columns(self.width) - 1))
+
+    def x(self, position: float) -> float:
+        share = (position - self.window[0]) / (self.window[1] - self.window[0])
+        return _LEFT + share * (self.width - _LEFT - _RIGHT)
+
+    def y(self, values: Floats) -> Floats:
+        share = (np.clip(values, *self.span) - self.span[0]) / (self.span[1] - self.span[0])
+        found: Floats = self.floor - share * (self.floor - _TOP)
+        return found
+
+    @property
+    def floor(self) -> int:
+        return self.height - _BOTTOM
+
+
+def line_chart(run: Snapshot, series: Sequence[Series], width: int, height: int) -> tuple[Markup, str]:
+    """The drawing, and the name of its x axis. The first series chooses the axis and the unit."""
+    axis = own_ruler(series[0]).axis
+    placed = [(one, ruler, split(one, run.steps)) for one in series if (ruler := ruler_on(axis, one, run))]
+    extents = [ruler.extent(pieces) for _, ruler, pieces in placed]
+    window = limits.snug((min(low for low, _ in extents), max(high for _, high in extents)))
+    curves = [_curve(*one, window, width) for one in placed]
+    limit = run.limits.get(series[0].name)
+    plot = _Plot(width, height, window, _span(curves, limit))
+    names = [one.name for one in series]
+    alerts = [alert for alert in run.alerts if alert.get("series") in (*names, None)]
+    parts = [
+        *_axes(plot, series[0].unit, axis),
+        *_limit(plot, limit, series[0].unit),
+        *_alerts(plot, alerts[:_MOST_MARKS], axis),
+        *(tag("g", _drawn(plot, curve, axis), class_=f"c{place}") for place, curve in enumerate(curves)),
+    ]
+    return drawing(width, height, " and ".join(names), parts), axis
+
+
+def _columns(width: int) -> int:
+    return (width - _LEFT - _RIGHT) // _COLUMN_WIDTH
+
+
+def _curve(series: Series, ruler: Ruler, pieces: Pieces, window: Window, width: int) -> _Curve:
+    kept, left_out = (
+        reduce(series, ruler, part, window, _columns(width)) for part in (pieces.kept(), pieces.left_out())
+    )
+    return _Curve(series, pieces.kept(), kept, left_out)
+
+
+def _span(curves: Sequence[_Curve], limit: float | None) -> Window:
+    ranges = [
+        limits.value_range(
+            curve.kept if len(curve.kept) else curve.left_out,
+            outliers=limit is not None,
+            opening=limits.opening_value(curve.series, curve.pieces, curve.kept),
+        )
+        for curve in curves
+    ]
+    edges = [edge for found in ranges for edge in found or ()] or [0.0, 1.0]
+    # A limit far above the curve would flatten it.
+    edges += [limit] if limit and max(edges) > limit / 2 and math.isfinite(limit) else []
+    low, high = min(edges), max(edges)
+    margin = (
+        (high - low) * 0.06
+        if high - low > abs(high) * 1e-9 + 1e-290
+        else abs(high) * 0.1 + (abs(high) < 1e-290)
+    )
+    return max(low - margin, 0.0) if low >= 0 else low - margin, high + margin
+
+
+def _axes(plot: _Plot, unit: str, axis: str) -> Iterator[Markup]:
+    for value, label in ticks.linear_ticks(plot.span, plot.height // 38, unit):
+        y = float(plot.y(np.array(value)))
+        yield tag("path", d=f"M{_LEFT} {y:.1f}H{plot.width - _RIGHT}", class_="grid")
+        yield tag("text", label, x=_LEFT - 8, y=y + 4, text_anchor="end")
+    yield tag("path", d=f"M{_LEFT} {plot.floor}H{plot.width - _RIGHT}", class_="axis")
+    x_unit, least = (ticks.CLOCK, 0) if axis == "time" else ("", 1)
+    for position, label in ticks.linear_ticks(plot.window, plot.width // 64, x_unit, least):
+        yield tag("path", d=f"M{plot.x(position):.1f} {plot.floor}v4", class_="axis")
+        yield tag("text", label, x=plot.x(position), y=plot.floor + 18, text_anchor="middle")
+
+
+def _limit(plot: _Plot, limit: float | None, unit: str) -> Iterator[Markup]:
+    if limit is not None and plot.span[0] <= limit <= plot.span[1]:
+        y = float(plot.y(np.array(limit)))
+        yield tag("path", d=f"M{_LEFT} {y:.1f}H{plot.width - _RIGHT}", class_="limit")
+        yield tag("text", f"limit {quantity(limit, unit)}", x=_LEFT + 4, y=y - 4, class_="bad")
+
+
+def _alerts(plot: _Plot, alerts: Sequence[Event], axis: str) -> Iterator[Markup]:
+    for alert in alerts:
+        position = alert.get(axis)
+        if position is not None and plot.window[0] <= position <= plot.window[1]:
+            x = plot.x(position)
+            line = tag("path", d=f"M{x:.1f} {_TOP}V{plot.floor}", class_="rule")
+            diamond = tag("path", d=f"M{x:.1f} {plot.floor - 5}l5 5-5 5-5-5z")
+            yield tag("g", tag("title", one_line(alert.get("text", ""))), line, diamond, class_="alert")
+
+
+def _drawn(plot: _Plot, curve: _Curve, axis: str) -> Iterator[Markup]:
+    kept = curve.kept
+    if len(curve.left_out):
+        yield tag("path", d=_envelope(plot, curve.left_out), class_="left-out")
+    weight = smoothing.suited_weight(kept) if axis == "step" else 0.0
+    with np.errstate(all="ignore"):
+        smooth = smoothing.smooth(curve.series, curve.pieces, kept, weight)
+    if (kept.finite > 1).any() or weight:
+        yield tag("path", d=_envelope(plot, kept), class_="raw")
+    x, y = plot.x_of_column(kept.x), plot.y(smooth)
+    yield tag("path", d=_path(x, [y], kept.joined), class_="line")
+    if len(kept) <= _FEW_POINTS:
+        for at in np.flatnonzero(np.isfinite(y)).tolist():
+            yield tag(
+                "circle",
+                tag("title", quantity(float(smooth[at]), curve.series.unit)),
+                cx=x[at],
+                cy=y[at],
+                r=2.5,
+            )
+    yield from _outliers(plot, kept, curve.series.unit)
+    for columns in (curve.left_out, kept):
+        yield from _not_finite(plot, columns)
+
+
+def _envelope(plot: _Plot, columns: Columns) -> str:
+    """Runs through each column's lowest and highest value."""
+    return _path(plot.x_of_column(columns.x), [plot.y(columns.low), plot.y(columns.high)], columns.joined)
+
+
+def _path(x: Floats, rows: Sequence[Floats], joined: Flags) -> str:
+    commands = []
+    for at in np.flatnonzero(np.isfinite(rows[0])).tolist():
+        # Up one column and down the next, so that the strokes between them stay short.
+        first, *rest = (row[at] for row in rows[:: 1 if at % 2 else -1])
+        commands.append(f"{'L' if joined[at] and commands else 'M'}{x[at]:.1f} {first:.1f}")
+        commands += [f"V{y:.1f}" for y in rest if y != first] or ["h0"] * (not joined[at])
+    return "".join(commands)
+
+
+def _outliers(plot: _Plot, columns: Columns, unit: str) -> Iterator[Markup]:
+    """Values off the chart are marked at its edge. Where they crowd, the farthest gets the label."""
+    x = plot.x_of_column(columns.x)
+    for values, edge, sign in ((columns.high, plot.span[1], 1), (columns.low, plot.span[0], -1)):
+        beyond = np.flatnonzero(sign * np.clip(values, -1e300, 1e300) > sign * edge).tolist()
+        y, labelled = _TOP - 2 if sign > 0 else plot.floor - 8, [math.inf]
+        for at in sorted(beyond, key=lambda at: -sign * values[at]):
+            text = (
+                quantity(float(values[at]), unit) if unit in ("s", "bytes") else number(float(values[at]), 3)
+            )
+            yield tag(
+                "path", tag("title", text), d=f"M{x[at] - 4:.1f} {y}h8l-4 {-7 * sign}z", class_="outlier"
+            )
+            if all(abs(x[at] - other) > _LABEL_ROOM for other in labelled):
+                labelled.append(x[at])
+                yield _beside(plot, text, x[at], y, "value")
+
+
+def _not_finite(plot: _Plot, columns: Columns) -> Iterator[Markup]:
+    """A band over each stretch of columns with NaN or infinity."""
+    x = np.unique(plot.x_of_column(columns.x[columns.broken])) if len(columns) else np.empty(0)
+    edges = np.flatnonzero(np.diff(columns.broken, prepend=False, append=False)) if len(x) else x
+    labelled = -math.inf
+    for start, end in edges.reshape(-1, 2).astype(int).tolist():
+        stretch = plot.x_of_column(columns.x[start:end])
+        left, right = float(stretch.min()) - 1.5, float(stretch.max()) + 1.5
+        yield tag("rect", x=left, y=_TOP, width=right - left, height=plot.floor - _TOP, class_="broken")
+        if left - labelled > _LABEL_ROOM:
+            labelled = left
+            yield _beside(plot, "not finite", left, _TOP + 14, "bad")
+
+
+def _beside(plot: _Plot, text: str, x: float, y: float, kind: str) -> Markup:
+    flipped = x > plot.width - _RIGHT - _LABEL_ROOM
+    return tag(
+        "text", text, x=x + (-7 if flipped else 7), y=y, class_=kind, text_anchor="end" if flipped else None
+    )
