@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from mltop.sessions.errors import InputError, suggest
+from mltop.sessions.text import size
 
 T = TypeVar("T")
 Form = Literal["size", "path", "model"]
@@ -83,10 +84,11 @@ class Option:
         if self.kind is str:
             return _located(text, self.form) if self.form else str(given)
         number = self._size(text) if self.form == "size" else self._number(text)
+        show = size if self.form == "size" else "{:,.10g}".format
         if self.minimum is not None and number < self.minimum:
-            raise InputError(f"{self.flag} must be at least {self.minimum:g}, not {text}.")
+            raise InputError(f"{self.flag} must be at least {show(self.minimum)}, not {text}.")
         if self.maximum is not None and number > self.maximum:
-            raise InputError(f"{self.flag} must be at most {self.maximum:g}, not {text}.")
+            raise InputError(f"{self.flag} must be at most {show(self.maximum)}, not {text}.")
         return number
 
     def _choose(self, text: str, choices: Mapping[str, Any]) -> Any:

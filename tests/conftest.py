@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import probe as probe_workload
+from tests.support.runs import end_recorders
+
 # Downloaded models stay in the real cache, although each test moves the XDG folders.
 os.environ.setdefault(
     "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
@@ -17,4 +20,11 @@ def home(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(variable, str(root / variable.lower()))
     for variable in ("MLTOP_SESSION", "SLURM_JOB_ID", "NO_COLOR"):
         monkeypatch.delenv(variable, raising=False)
-    return root
+    yield root
+    end_recorders(root / "mltop_dir")
+
+
+@pytest.fixture
+def probe(tmp_path_factory, monkeypatch):
+    """Gives `mltop probe` and `mltop bench timed-probe` to the commands that a test runs."""
+    monkeypatch.setenv("PYTHONPATH", probe_workload.install(tmp_path_factory.mktemp("probe")))

@@ -23,6 +23,7 @@ _AFTER_PREFIX = re.compile(
     r"(\bBearer\s+|\bAuthorization:\s*(?:Basic|token)\s+)[\w.~+/=-]{8,}", re.IGNORECASE
 )
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,256}:)[^/\s@]{1,256}(?=@)")
+_SCRIPT_FLAGS = ("-c", "-lc", "--wrap")  # what follows is a whole command line, not one value
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s&"',;]+)"""
 _NAME = re.compile(r"""(?<![\w.-])(?:(--[\w.-]{1,80})[ \t]+(?!-)|([\w.-]{1,80})(?:=|["']:\s*|:[ \t]+))""")
 
@@ -56,7 +57,7 @@ def mask_command(words: Sequence[str]) -> list[str]:
             and not word.startswith("--")
         ):
             masked.append(MASK)
-        elif equals and " " not in name and is_secret_name(name):
+        elif equals and " " not in name and is_secret_name(name) and before not in _SCRIPT_FLAGS:
             masked.append(f"{name}={MASK}")
         else:
             masked.append(mask_text(word))

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+ifeq ($(shell uname -sm),Darwin arm64)
+RUN_EXTRAS := torch,mlx
+else
+RUN_EXTRAS := torch
+endif
+
+.PHONY: run setup test check bench soak
+
+run: .venv/run.done
+	@$(BIN)/mltop
+
+setup: .venv/setup.done
+
+test: setup
+	$(BIN)/python -m pytest
+
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup .venv-peers/done
+	$(BIN)/python -m benchmarks
+
+soak: setup
+	$(BIN)/python -m benchmarks.soak
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mltop needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/run.done: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing mltop and torch into .venv. This takes a few minutes, once."
+	$(INSTALL) --editable '.[$(RUN_EXTRAS)]'
+	@touch $@
+
+.venv/setup.done: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing every extra into .venv. This takes a few minutes, once."
+	$(INSTALL) --editable '.[all,dev]'
+	@touch $@ .venv/run.done
+
+# The peers get an environment of their own. A benchmark leaves out any that is missing.
+.venv-peers/done: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	-.venv-peers/bin/python -m pip install --quiet --requirement $<
+	@touch $@
