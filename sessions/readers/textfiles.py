@@ -76,6 +76,9 @@ class _Unpacked(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def fileno(self) -> int:
+        return self._packed.fileno()
+
     def readinto(self, buffer: Any) -> int:
         try:
             count = self._unpacked.readinto(buffer)
@@ -110,10 +113,9 @@ def open_text(path: Path | str) -> TextIO:
 def parse_number(cell: str, *, decimal_comma: bool = False) -> float | None:
     """A number as a spreadsheet shows it, or None. With `decimal_comma`, 1,234 is a little over 1."""
     text = cell.translate(_SPELLINGS).strip()
-    if (grouped := _GROUPED.fullmatch(text)) and (
-        grouped[1] != ("," if decimal_comma else ".") or text.count(grouped[1]) > 1
-    ):
-        text = text if re.match(r"[-+]?0", text) else text.replace(grouped[1], "")
+    if (grouped := _GROUPED.fullmatch(text)) and not re.match(r"[-+]?0", text):
+        is_decimal = grouped[1] == ("," if decimal_comma else ".") and len(re.findall(r"[.,]", text)) == 1
+        text = text if is_decimal else text.replace(grouped[1], "")
     try:
         return None if "_" in text else float(text.replace(",", "."))
     except ValueError:

@@ -1,0 +1,90 @@
+"""Where each format's parser puts what it finds, to be handed on as events."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from mltop.sessions.format.events import Event
+from mltop.sessions.model.roles import assign_roles
+
+
+class Parser(Protocol):
+    """Reads one format from a stream of bytes, into a `Collector`."""
+
+    def take(self, data: bytes) -> None:
+        """No data means that the end of the file has been reached, for now."""
+
+    def end(self) -> None:
+        """No more will come, so a last line with no newline is whole."""
+
+    def restart(self, *, rewritten: bool) -> None:
+        """The next data is the beginning of a file. If `rewritten`, it begins as the last one did."""
+
+
+class Collector:
+    def __init__(self) -> None:
+        self.created: float | None = None
+        self.step: float | None = None
+        self.time: float | None = None
+        self.found = False
+        """Whether there has been a sample."""
+        self.damaged = 0
+        self.backlog = False
+        """The parser has more to give without more data."""
+        self.ending: Event | None = None
+        """The state event for how the run ended, while nothing later says that it went on."""
+        self._events: list[Event] = []
+        self._meta: dict[str, Any] = {}
+        self._declared: dict[tuple[str, str], object] = {}
+        self._progress: Event | None = None
+        self._reported: Event | None = None
+        self._last_duration, self._duration_judged = 0.0, False
+
+    def add(self, values: Mapping[str, Any], step: Any, time: Any) -> None:
+        self._events.append({"step": step, "time": time, "values": values})
+        self.found = True
+
+    def add_point(self, values: Mapping[str, float], step: float | None, time: float | None) -> None:
+        self.add(values, step, time)
+        self.step = self.step if step is None else step
+        self.time = self.time if time is None else time
+        for name in ("time", "Time"):
+            if name in values and not self._duration_judged:
+                self._judge_duration(name, values[name])
+
+    def since_start(self, wall: float, *, dated: bool = True) -> float:
+        """The first wall time that a log gives is its start. Unless `dated`, only its differences are true."""
+        if self.created is None:
+            self.created = wall
+            self._meta |= {"created": wall} if dated else {}
+        return round(wall - self.created, 6)
+
+    def declare(self, group: str, key: str, value: object) -> None:
+        """`group` is units, roles, config or environment."""
+        if (group, key) not in self._declared or self._declared[group, key] != value:
+            self._declared[group, key] = self._meta.setdefault(group, {})[key] = value
+
+    def tell(self, kind: str, **fields: Any) -> None:
+        self._events.append({"kind": kind, "time": self.time, "step": self.step, **fields})
+
+    def progress(self, done: float, total: float | None, unit: str, step_s: float | None = None) -> None:
+        """`step_s` is how long one of them takes, if the log says."""
+        self._progress = {"kind": "progress", "done": done, "total": total, "unit": unit, "step_s": step_s}
+
+    def drain(self) -> list[Event]:
+        events, self._events = self._events, []
+        if self._meta:
+            events.insert(0, {"kind": "meta", "time": 0.0, **self._meta})
+            self._meta = {}
+        if self._progress and self._progress != self._reported:
+            self._reported = self._progress
+            events.append({**self._progress, "time": self.time, "step": self.step})
+        return events
+
+    def _judge_duration(self, name: str, value: float) -> None:
+        """Plain `time` is a step's duration only if it ever falls; otherwise it may be a running total."""
+        before, self._last_duration = self._last_duration, value
+        if before / 2 < value < before:
+            self._duration_judged = True
+            units = {key: str(unit) for (group, key), unit in self._declared.items() if group == "units"}
+            if units.get(name) == "s" and assign_roles(units, {}, units)["latency"] is None:
+                self.declare("roles", "latency", name)

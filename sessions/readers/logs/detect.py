@@ -1,0 +1,116 @@
+"""Opens another tool's log, or a folder of them, whatever its format."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from mltop.sessions.errors import InputError, suggest
+from mltop.sessions.format.events import Event, is_samples
+from mltop.sessions.format.secrets import mask
+from mltop.sessions.readers.logs.files import FileFeed
+from mltop.sessions.readers.logs.folders import FolderFeed
+from mltop.sessions.readers.logs.formats import TRIED
+from mltop.sessions.readers.logs.merging import MergedFeed
+from mltop.sessions.readers.logs.options import ReadOptions
+from mltop.sessions.readers.logs.pace import Pace
+from mltop.sessions.readers.logs.runs import run_name
+from mltop.sessions.readers.source import Feed, FeedStatus
+
+_DEFAULTS = ReadOptions()
+
+
+class NoMetrics(InputError):
+    """A log that is being followed may have some later."""
+
+
+def open_log(path: Path, *, follow: bool = True, options: ReadOptions = _DEFAULTS) -> "LogFeed":
+    """Reads nothing yet. `-` is standard input."""
+    return LogFeed(_open(path, follow, options), [path], follow=follow, options=options)
+
+
+def open_merged(
+    sources: Sequence[Path | Feed], *, follow: bool = True, options: ReadOptions = _DEFAULTS
+) -> "LogFeed":
+    """Logs, and feeds of any other kind, as one run."""
+    feeds = [_open(one, follow, options) if isinstance(one, Path) else one for one in sources]
+    paths = [feed.path for feed in feeds if feed.path]
+    return LogFeed(MergedFeed(feeds, paths[0], overlapping=True), paths, follow=follow, options=options)
+
+
+def _open(path: Path, follow: bool, options: ReadOptions) -> Feed:
+    kind = FolderFeed if path.is_dir() else FileFeed
+    return kind(path, follow=follow, options=options)
+
+
+class LogFeed:
+    """Adds what every log needs: a name, the chosen loss, an ETA, and a message if it has no metrics."""
+
+    def __init__(self, feed: Feed, paths: Sequence[Path], *, follow: bool, options: ReadOptions) -> None:
+        self._feed, self._follow, self._options = feed, follow, options
+        self._paths = paths
+        self._names: dict[str, object] = {}
+        self._loss: str | None = None
+        self._pace = Pace()
+        self._opening = [self._identity()]
+
+    @property
+    def path(self) -> Path | None:
+        return self._feed.path
+
+    @property
+    def ended(self) -> bool:
+        """No more can come, as from a pipe that has been closed."""
+        return not self._follow or (isinstance(self._feed, FileFeed) and self._feed.ended)
+
+    def read(self) -> list[Event]:
+        found = self._feed.read()
+        events, self._opening = self._opening, []
+        for event in found:
+            if is_samples(event):
+                self._names.update(event["values"])
+                events.append(event)
+            elif event["kind"] == "progress":
+                events += self._pace.take(event)
+            else:
+                events.append(mask(event) if event["kind"] in ("meta", "state") else event)
+        status = self._feed.status()
+        if status.loaded >= 1:
+            events += self._pace.caught_up(status.updated)
+        events += self._choose_loss(found)
+        if status.loaded >= 1 and (not self._follow or not events):
+            self._check()
+        return events
+
+    def status(self) -> FeedStatus:
+        return self._feed.status()
+
+    def read_output(self, start: int, end: int) -> bytes:
+        return self._feed.read_output(start, end)
+
+    def _identity(self) -> Event:
+        places = [str(path if str(path) == "-" else path.absolute()) for path in self._paths]
+        digest = hashlib.sha256("\n".join(places).encode(errors="replace")).hexdigest()
+        named = {"id": f"log-{digest[:10]}", "name": run_name(self._paths[0]), "workload": "log"}
+        return {"kind": "meta", "time": 0.0, **named, "environment": {"source": " ".join(places)}}
+
+    def _choose_loss(self, found: list[Event]) -> list[Event]:
+        if not (wanted := self._options.loss) or not found:
+            return []
+        alike = (name for name in self._names if name.casefold() == wanted.casefold())
+        before, self._loss = self._loss, wanted if wanted in self._names else next(alike, wanted)
+        # A parser may declare its own guess at any time.
+        if self._loss == before and not any("roles" in event for event in found):
+            return []
+        return [{"kind": "meta", "time": 0.0, "roles": {"train_loss": self._loss}}]
+
+    def _check(self) -> None:
+        source = "standard input" if str(self.path) == "-" else str(self.path)
+        if not self._names:
+            tried = f"--pattern {self._options.pattern!r} on each line" if self._options.pattern else TRIED
+            hint = "" if self._options.pattern else " For other lines, give --pattern with named groups."
+            raise NoMetrics(f"No metrics in {source}{'' if self.ended else ' yet'}. Tried {tried}.{hint}")
+        if self._loss and self._loss not in self._names:
+            names = ", ".join(list(self._names)[:12]) + ", …" * (len(self._names) > 12)
+            raise NoMetrics(
+                f"--loss {self._loss!r} is not in {source}, which has {names}.{suggest(self._loss, self._names)}"
+            )

@@ -1,0 +1,1 @@
+"""Reading files that grow, shrink, move or are replaced."""

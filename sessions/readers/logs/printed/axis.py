@@ -1,0 +1,130 @@
+"""Which step each printed figure belongs to, and how far the run has come."""
+
+from enum import IntEnum
+
+from mltop.sessions.readers.logs.counting import StepCounter
+from mltop.sessions.readers.logs.printed.readings import Reading
+
+
+class Level(IntEnum):
+    """What a line is printed for. The same name on a coarser line is a different series."""
+
+    SUMMARY = 0
+    EPOCH = 1
+    STEP = 2
+
+
+class Axis:
+    def __init__(self) -> None:
+        self.step: float | None = None
+        self.epoch: float | None = None
+        self.epochs: float | None = None
+        self.planned_steps: float | None = None
+        self.unit = ""
+        """steps or epochs, once a line has shown which the log counts in."""
+        self._counter = StepCounter()
+        self._has_loss = self._from_zero = False
+        self._laps = 0
+        self._lap: tuple[float | None, float] = (None, 0)
+
+    def note(self, reading: Reading) -> None:
+        """A line such as `Epoch 3/10` holds for those under it."""
+        if reading.epoch is not None:
+            self.epoch, self.epochs = reading.epoch, reading.epochs or self.epochs
+            self._from_zero = self._from_zero or reading.epoch == 0
+
+    def place(self, reading: Reading) -> tuple[float | None, Level]:
+        if reading.shape.has_train_loss and not self._has_loss:
+            # What came before, such as a baseline's evaluation, counted something else.
+            self._has_loss, self._counter, self.unit = True, StepCounter(), ""
+        leads = reading.shape.has_train_loss or not (self._has_loss or reading.shape.evaluating)
+        if reading.prefix and reading.step is None:  # placed within an epoch by the caller
+            return reading.epoch, Level.EPOCH
+        if leads or reading.step is None:
+            self.note(reading)
+        if reading.step is not None:
+            return (
+                self._lead(reading, reading.step) if leads else self._follow(reading, reading.step)
+            ), Level.STEP
+        if self.unit == "steps":
+            return self.step, Level.SUMMARY if reading.epoch is None else Level.EPOCH
+        if self.epoch is not None:
+            self.step, self.unit = self.epoch, "epochs"
+        return self.step, Level.SUMMARY if self.epoch is None else Level.EPOCH
+
+    def is_inner(self, reading: Reading) -> bool:
+        """Whether the line counts the batches of an evaluation, not the run's steps."""
+        return (
+            reading.shape.evaluating and reading.length is not None and reading.length != self._counter.length
+        )
+
+    def progress(self) -> tuple[float, float, str] | None:
+        if self.step is None:
+            return None
+        if self.unit == "epochs":
+            return (self.step + self._from_zero, self.epochs, "epochs") if self.epochs else None
+        total = None if self._laps else self._counter.total(self.epochs)
+        total = total or self.planned_steps
+        if total and self.step <= total:
+            return self.step, total, "steps"
+        return None
+
+    def _lead(self, reading: Reading, step: float) -> float:
+        epoch = self.epoch
+        if reading.on_bar:
+            # A bar that fills and starts again has begun an epoch, even if nothing says so.
+            before, done = self._lap
+            self._laps += epoch == before and step < done and done >= 0.5 * (reading.length or 0)
+            self._lap, epoch = (epoch, step), (epoch or 0) + self._laps
+        self.step, self.unit = self._counter.count(step, epoch, reading.length), "steps"
+        return self.step
+
+    def _follow(self, reading: Reading, step: float) -> float | None:
+        if self.is_inner(reading) or self.unit == "epochs":
+            return self.step if self.step is not None else self.epoch or 0
+        offset = self._counter.offset
+        return offset + step if step < offset or step <= (self._counter.length or 0) else step
+
+
+class TrainerSteps:
+    """The Hugging Face Trainer prints no steps with its figures; its bar has them.
+
+    Written to a file, the figures are block-buffered and come in bursts, long after their steps.
+    They are then spread at the logging interval, which the first burst gives away.
+    """
+
+    def __init__(self) -> None:
+        self.waiting: list[Reading] = []
+        self._last = 0
+        self._interval: int | None = None
+
+    def release(self, before: int, after: int) -> list[Reading]:
+        """Takes the bar's count before the waiting lines and after them."""
+        readings, self.waiting = self.waiting, []
+        losses = [one for one in readings if "loss" in one.values]
+        if before < self._last:
+            self._last, self._interval = 0, None
+        first_step_too = self._last == 0 and _starts_with_step_one(losses)
+        if len(losses) > 1 and self._interval is None:
+            self._interval = _guess_interval(before - self._last, len(losses) - first_step_too)
+        for reading in readings:
+            if self._interval is None:
+                self._last = after
+            elif "train_runtime" in reading.values:
+                self._last = before
+            elif "loss" in reading.values:
+                following = (self._last // self._interval + 1) * self._interval
+                self._last = 1 if first_step_too and reading is losses[0] else min(following, before)
+            reading.step = float(self._last)
+        return readings
+
+
+def _starts_with_step_one(losses: list[Reading]) -> bool:
+    epochs = [one.values.get("epoch", 0) for one in losses[:3]]
+    return len(epochs) == 3 and epochs[0] < 0.4 * (epochs[2] - epochs[1]) and epochs[2] - epochs[1] > 0.025
+
+
+def _guess_interval(steps: int, count: int) -> int:
+    """The line that overflowed the buffer may still be in it. People choose round intervals."""
+    exact = [steps // lines for lines in (count, count + 1) if steps and steps % lines == 0]
+    return max(exact, key=lambda one: one % 5 == 0 or one == 1, default=max(steps // count, 1))

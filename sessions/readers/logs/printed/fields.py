@@ -1,0 +1,109 @@
+"""For each number in a line, the name before it and the unit after it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mltop.sessions.readers.logs.printed.tokens import PLACE
+from mltop.sessions.readers.logs.printed.vocabulary import PROSE
+from mltop.sessions.readers.logs.quantities import BYTES, MULTIPLES, SECONDS
+
+_OF = re.compile(r"\s*(?:/|of|out of)\s*")
+_WRAPPERS = ("tensor", "tf.Tensor", "array", "Array", "np.float32", "np.float64")
+_SEPARATORS = (":=", "=>", "->", ":", "=", "→", " is", " was", " of")
+_QUOTED = re.compile(r"""(['"])([^'"]{1,100})\1$""")
+_BRACKETED = re.compile(r" ?[(\[]([\w%/ ]{1,14})[)\]]$")
+_DELIMITER = re.compile(r"""[^\w\s./@%+'-]|\s[-+/]+\s|\s\s|\t|\.\s|\.\.|--|(?<!\w)'|'(?!\w)""")
+_UNIT = re.compile(
+    r"( ?)(%|[A-Za-zµ]+(?: ?/ ?[A-Za-z]+| per (?:second|sec|step|batch|iter))?)(?![\w/@.-]*\s*[:=]|[\w/@])"
+)
+_LOOKBACK_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class Field:
+    index: int
+    total: int | None
+    """The index of the second number in `3/10`."""
+    name: str
+    explicit: bool
+    """A colon or an equals sign ties the name to the number."""
+    quoted: bool
+    bracketed: bool
+    lead: str
+    """The text between the previous field and this one's name."""
+    unit: str
+    after: str
+    """The text from the unit to the next number."""
+
+
+def find_fields(template: str) -> Iterator[Field]:
+    gaps = template.split(PLACE)
+    before, index, count = gaps[0], 0, len(gaps) - 1
+    while index < count:
+        total = index + 1 if index + 1 < count and _OF.fullmatch(gaps[index + 1]) else None
+        following = (total or index) + 1
+        text, explicit, bracketed = _without_separator(before)
+        lead, name, quoted, unit = _split_name(text)
+        trailing, before = _split_unit(gaps[following], name, is_last=following == count)
+        yield Field(index, total, name, explicit, quoted, bracketed, lead, trailing or unit, before)
+        index = following
+
+
+def scale_of(unit: str, name: str) -> tuple[float, str]:
+    """What to multiply by, and the unit of the result."""
+    top, per, bottom = unit.replace(" per ", "/").replace(" ", "").partition("/")
+    if top in MULTIPLES and not per:
+        is_memory = re.search("mem|ram", name, re.IGNORECASE) and f"{top.lower()}b" in BYTES
+        return MULTIPLES[top], "bytes" if is_memory else ""
+    if top.lower() in SECONDS:
+        return SECONDS[top.lower()], "s"
+    if top.lower() in BYTES and not per:
+        return BYTES[top.lower()], "bytes"
+    return 1.0, f"{top}/s" if SECONDS.get(bottom) == 1 else unit
+
+
+def _is_unit(text: str) -> bool:
+    top, per, bottom = text.lower().replace(" per ", "/").replace(" ", "").partition("/")
+    return text == "%" or top in SECONDS or (bottom in SECONDS if per else top in BYTES)
+
+
+def _without_separator(before: str) -> tuple[str, bool, bool]:
+    text = before.rstrip(" \t[(~≈$'\"")
+    bracketed = bool({"[", "("} & set(before[len(text) :]))
+    if wrapper := next((one for one in _WRAPPERS if bracketed and text.endswith(one)), None):
+        text, bracketed = text.removesuffix(wrapper).rstrip(), False
+    separator = next((one for one in _SEPARATORS if text.endswith(one)), "")
+    text = text.removesuffix(separator or " -").rstrip()
+    return text.removesuffix(" is") if separator else text, bool(separator), bracketed
+
+
+def _split_name(text: str) -> tuple[str, str, bool, str]:
+    """The text before the name, the name, whether it was quoted, and a unit in brackets after it."""
+    recent = max(len(text) - _LOOKBACK_CHARACTERS, 0)
+    if quoted := _QUOTED.search(text, recent):
+        return text[: quoted.start()], quoted[2].strip(), True, ""
+    unit = suffix = ""
+    if (bracket := _BRACKETED.search(text, recent)) and text[: bracket.start()][-1:].isalnum():
+        text = text[: bracket.start()]
+        unit, suffix = (bracket[1], "") if _is_unit(bracket[1]) else ("", bracket[0])
+    chunk = _DELIMITER.split(text[recent:])[-1].split()
+    start = max(
+        (place + 1 for place, word in enumerate(chunk) if word.lower() in PROSE and len(chunk) > 1), default=0
+    )
+    name = " ".join(chunk[start:]).lstrip("./%+-@ ").rstrip(".-")
+    if not any(map(str.isalpha, name)) or re.match(r"\d+\.\d", name):
+        return text + suffix, "", False, unit
+    return text[: max(text.rfind(name), 0)], name + suffix, False, unit
+
+
+def _split_unit(after: str, name: str, *, is_last: bool) -> tuple[str, str]:
+    found = _UNIT.match(after)
+    if not found:
+        return ("%", after[1:]) if after.startswith("%") else ("", after)
+    spaced, unit, rest = bool(found[1]), found[2], after[found.end() :]
+    if not spaced and (unit in MULTIPLES or _is_unit(unit)):
+        return unit, rest
+    # In `loss 2.3 tok/s 900` the rate is the next number's name.
+    names_next = "/" in unit and not is_last and not rest.strip() and name and "speed" not in name.lower()
+    return (unit, rest) if _is_unit(unit) and not names_next else ("", after)

@@ -1,0 +1,223 @@
+"""Reads printed lines in order, each in the light of those before it."""
+
+import re
+
+from mltop.sessions.readers.logs.collector import Collector
+from mltop.sessions.readers.logs.printed.axis import Axis, TrainerSteps
+from mltop.sessions.readers.logs.printed.bars import Bar, MainBar, split_bar
+from mltop.sessions.readers.logs.printed.endings import ending_in
+from mltop.sessions.readers.logs.printed.grids import Boxes, Columns
+from mltop.sessions.readers.logs.printed.readings import Reading, read_line, read_pattern
+from mltop.sessions.readers.logs.printed.recording import Gate, Recorder
+from mltop.sessions.readers.logs.printed.redraws import Redraws
+from mltop.sessions.readers.logs.printed.shapes import Shape
+from mltop.sessions.readers.logs.printed.tokens import Prefix, strip_prefix
+
+_HAS_LETTERS = re.compile(r"[A-Za-z]")
+_MAX_BURST = 5000
+
+
+class LineReader:
+    def __init__(self, out: Collector, pattern: str | None) -> None:
+        self.now: float | None = None
+        self._out = out
+        self._pattern = re.compile(pattern) if pattern else None
+        self._pattern_shape = Shape(has_train_loss=True)
+        self._axis, self._gate, self._main = Axis(), Gate(), MainBar()
+        self._recorder = Recorder(out, self._axis)
+        self._redraws = Redraws(self._admit)
+        self._trainer = TrainerSteps()
+        self._columns, self._boxes = Columns(), Boxes()
+        self._heading: Reading | None = None
+        self._keras: tuple[float | None, int | None] | None = None
+        """The epoch, and the length of its training bar."""
+        self._within_epoch: float | None = None
+        self._epoch_s: float | None = None
+        self._in_traceback = False
+
+    def read(self, line: str, *, ended: bool) -> None:
+        if line and not line.isspace():
+            bar, rest = split_bar(line)
+            if bar:
+                self._read_bar(bar)
+            # SLURM breaks in wherever the job's output happens to be.
+            for text in rest.partition("slurmstepd")[::2] if "slurmstepd" in rest else (rest,):
+                if text and not text.isspace():
+                    self._read_text(text)
+        if ended:
+            self._redraws.end_line()
+
+    def rest(self) -> None:
+        """Nothing more has come, so what was held back is as good as it will get."""
+        self._redraws.release_if_settled()
+        self._release_trainer(self._main.bar)
+        self._close_box()
+
+    def report(self) -> None:
+        self._recorder.choose_loss()
+        bar = self._main.bar
+        if self._within_epoch is not None and self._axis.epochs:
+            self._out.progress(self._within_epoch, self._axis.epochs, "epochs", self._epoch_s)
+        elif own := self._axis.progress():
+            done, total, unit = own
+            if bar and unit == "steps":
+                done = bar.done if bar.total == total else done
+            step_s = bar.step_s if bar and (unit == "steps" or bar.total == total) else self._epoch_s
+            self._out.progress(done, total, unit, step_s or self._recorder.step_s)
+        elif bar and bar.total:
+            self._out.progress(bar.done, bar.total, "steps", bar.step_s)
+
+    def _read_text(self, line: str) -> None:
+        prefix, text = strip_prefix(line)
+        if self._watch_for_end(text):
+            return
+        if self._pattern:
+            if (found := read_pattern(self._pattern, line, self._pattern_shape)) and found.values:
+                self._recorder.record(self._marked(found, prefix), self._main.count)
+            return
+        if self._boxes.take(text):
+            return
+        self._close_box()
+        if self._columns.take_header(text):
+            return
+        if reading := read_line(self._columns.spell(text) or text):
+            self._take(self._marked(reading, prefix))
+        elif _HAS_LETTERS.search(text):
+            self._heading = None
+
+    def _take(self, reading: Reading) -> None:
+        if reading.planned_steps:
+            self._axis.planned_steps = reading.planned_steps
+        if not reading.values:
+            if reading.shape.loose_words <= 4 and (reading.step is not None or reading.epoch is not None):
+                self._redraws.release()
+                self._axis.note(reading)
+                self._heading = reading if reading.step is not None else None
+            return
+        if reading.has_quality:
+            self._redraws.release()
+        if (
+            reading.shape.is_dict
+            and reading.step is None
+            and reading.epoch is not None
+            and _is_trainers(reading)
+        ):
+            self._take_trainers(reading, reading.epoch)
+            return
+        if reading.step is not None or reading.epoch is not None:
+            self._heading = None
+        elif self._heading:
+            reading.step, reading.length = self._heading.step, self._heading.length
+        self._admit(reading)
+
+    def _admit(self, reading: Reading) -> None:
+        for one in self._gate.admit(reading):
+            self._recorder.record(one, self._main.count)
+
+    def _take_trainers(self, reading: Reading, epoch: float) -> None:
+        reading.values["epoch"], reading.epoch = epoch, None
+        if "loss" in reading.values:
+            self._main.claim()
+        self._trainer.waiting.append(reading)
+        if self._main.bar is None or len(self._trainer.waiting) > _MAX_BURST:
+            self._release_trainer(self._main.bar)
+
+    def _release_trainer(self, before: Bar | None, after: Bar | None = None) -> None:
+        readings = self._trainer.waiting
+        if not readings:
+            return
+        if before:
+            self._trainer.release(before.done, (after or before).done)
+        self._trainer.waiting = []
+        for reading in readings:
+            self._recorder.record(reading)
+            if "train_runtime" in reading.values:
+                self._out.ending = {"state": "finished"}
+
+    def _read_bar(self, bar: Bar) -> None:
+        prefix, label = strip_prefix(bar.label) if bar.label else (Prefix(), "")
+        if label and self._columns.take_header(label):
+            return
+        row = self._columns.spell(label) if label else None
+        text = row or f"{label} | {bar.figures}"
+        reading = None if self._pattern else read_line(text) if label or bar.figures else None
+        has_loss = bool(reading and reading.shape.has_train_loss)
+        before = self._main.bar
+        if bar.step_s and bar.total and (has_loss or not (bar.is_chore or bar.style == "keras")):
+            self._epoch_s = bar.step_s * bar.total
+        if bar.style != "keras" and not row and self._main.see(bar, has_loss=has_loss):
+            self._release_trainer(before, bar)
+        if (
+            self._pattern
+            and (found := read_pattern(self._pattern, text, self._pattern_shape))
+            and found.values
+        ):
+            reading = found
+        if reading is None or not reading.values:
+            if reading and not bar.is_chore and reading.epoch != self._axis.epoch:
+                self._take(reading)
+            return
+        self._marked(reading, prefix)
+        if row:
+            self._redraws.hold(("row", reading.epoch), reading, settled=False)
+        elif bar.style == "keras":
+            self._read_keras(bar, reading)
+        elif reading.has_quality or not bar.is_chore:
+            self._read_postfix(bar, reading)
+
+    def _read_postfix(self, bar: Bar, reading: Reading) -> None:
+        if bar.style == "rich" and reading.epochs is not None:
+            reading.epochs += 1  # Lightning shows the last epoch's number
+        if reading.step is None:
+            reading.step, reading.length = float(bar.done), bar.total
+        reading.on_bar = True
+        self._redraws.hold((reading.shape.evaluating, reading.epoch, reading.step), reading, settled=True)
+
+    def _read_keras(self, bar: Bar, reading: Reading) -> None:
+        """Its figures are running means. Only those at the end of an epoch are the epoch's."""
+        if not reading.has_quality:
+            return
+        epoch = self._axis.epoch if self._axis.epoch is not None else 1.0
+        if self._keras is None or self._keras[0] != epoch or self._keras[1] is None:
+            self._keras = (epoch, bar.total)
+        whole = bar.done == bar.total and "ETA" not in bar.figures
+        if bar.total != self._keras[1]:
+            reading.prefix, reading.epoch = "test/", epoch
+            if whole:
+                self._redraws.hold(("test", epoch), reading, settled=False)
+            return
+        share = bar.done / bar.total if bar.total else 0
+        reading.epoch, reading.prefix = (epoch, "") if whole else (epoch - 1 + share, "running/")
+        if not whole:
+            reading.values.pop("time", None)  # what is left, until the epoch ends
+        self._redraws.hold((whole, reading.epoch), reading, settled=not whole)
+        self._within_epoch = reading.epoch
+
+    def _close_box(self) -> None:
+        if (text := self._boxes.close()) and (reading := read_line(text)):
+            self._take(self._marked(reading, Prefix()))
+
+    def _marked(self, reading: Reading, prefix: Prefix) -> Reading:
+        reading.rank, reading.stamp, reading.time = prefix.rank, prefix.stamp, self.now
+        return reading
+
+    def _watch_for_end(self, text: str) -> bool:
+        if "Traceback (most recent call last)" in text:
+            self._in_traceback = True
+        elif ending := ending_in(text, in_traceback=self._in_traceback):
+            self._redraws.release_if_settled()
+            self._release_trainer(self._main.bar)
+            self._in_traceback = False
+            # The first fault is the cause; launchers add their own after it.
+            if (self._out.ending or {}).get("cause") != "oom":
+                self._out.ending = ending
+            return True
+        return False
+
+
+def _is_trainers(reading: Reading) -> bool:
+    """Others print dicts too, but with a whole number for the epoch and none of the Trainer's keys."""
+    names = reading.values.keys()
+    return bool(names & {"learning_rate", "grad_norm", "train_runtime"}) or any(
+        name.startswith("eval_") and name.endswith("runtime") for name in names
+    )

@@ -1,0 +1,106 @@
+"""The figures on one printed line."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from mltop.sessions.readers.logs.printed.shapes import Counter, Shape, Slot, shape_of
+from mltop.sessions.readers.logs.printed.tokens import split_numbers, to_float
+from mltop.sessions.readers.logs.quantities import parse_duration
+from mltop.sessions.readers.textfiles import parse_number
+
+_MAX_NUMBERS = 2000
+_MAX_STEP = 1e15
+# Settings and source code hold round numbers; measurements do not.
+_MEASURED = re.compile(r"[.,]\d\d|\.\de|[nN]")
+
+
+@dataclass
+class Reading:
+    shape: Shape
+    values: dict[str, float] = field(default_factory=dict)
+    step: float | None = None
+    length: float | None = None
+    """The total beside the step."""
+    epoch: float | None = None
+    epochs: float | None = None
+    planned_steps: float | None = None
+    eta_s: float | None = None
+    measured: bool = False
+    """It has a loss or the like, with a value that does not look typed."""
+    fractions: int = 0
+    """How many of its values are not whole numbers."""
+    time: float | None = None
+    stamp: re.Match[str] | None = None
+    rank: int | None = None
+    on_bar: bool = False
+    prefix: str = ""
+    """Put before the name of each value."""
+
+    @property
+    def has_quality(self) -> bool:
+        return any(slot.quality and slot.name in self.values for slot in self.shape.slots)
+
+
+def read_line(text: str) -> Reading | None:
+    template, numbers = split_numbers(text)
+    if not 0 < len(numbers) <= _MAX_NUMBERS:
+        return None
+    # Long templates are rare, and would fill the cache.
+    shape = shape_of(template) if len(template) < 8192 else shape_of.__wrapped__(template)
+    reading = Reading(shape)
+    for slot in shape.slots:
+        if (value := _value(slot, numbers)) is not None:
+            reading.values[slot.name] = value
+            reading.fractions += not numbers[slot.index].isdigit()
+            reading.measured = reading.measured or (
+                slot.quality and bool(_MEASURED.search(numbers[slot.index]))
+            )
+    reading.step, reading.length = _count(shape.step, numbers)
+    reading.epoch, reading.epochs = _count(shape.epoch, numbers)
+    if reading.step is not None and not reading.step.is_integer():
+        reading.step = reading.length = None
+    if shape.planned_steps is not None:
+        reading.planned_steps = _count(Counter(shape.planned_steps, None), numbers)[0]
+    if shape.eta:
+        reading.eta_s = parse_duration(numbers[shape.eta.index]) or _value(shape.eta, numbers)
+    return reading
+
+
+def read_pattern(pattern: re.Pattern[str], text: str, shape: Shape) -> Reading | None:
+    if not (found := pattern.search(text)):
+        return None
+    values = {
+        name: value
+        for name, cell in found.groupdict().items()
+        if cell and (value := parse_number(cell.rstrip(",;%"))) is not None
+    }
+    step, length, epoch = (_usable(values.pop(name, None)) for name in ("step", "total", "epoch"))
+    return Reading(shape, values, step, length, epoch, measured=True)
+
+
+def _value(slot: Slot, numbers: list[str]) -> float | None:
+    text = numbers[slot.index]
+    value = to_float(text)
+    if value is None:
+        return None
+    if (
+        slot.total is not None
+        and slot.quality
+        and text.isdigit()
+        and (whole := to_float(numbers[slot.total]))
+    ):
+        return value / whole  # `Accuracy: 9800/10000`
+    # Scaling in binary would turn 213.66 ms into 0.21366000000000002 s.
+    return value if slot.scale == 1 else float(f"{value * slot.scale:.14g}")
+
+
+def _count(counter: Counter | None, numbers: list[str]) -> tuple[float | None, float | None]:
+    if counter is None or (done := _usable(to_float(numbers[counter.index]))) is None:
+        return None, None
+    total = None if counter.total is None else _usable(to_float(numbers[counter.total]))
+    return done * counter.scale, total * counter.scale if total else None
+
+
+def _usable(count: float | None) -> float | None:
+    return count if count is not None and math.isfinite(count) and 0 <= count < _MAX_STEP else None

@@ -1,0 +1,154 @@
+"""Decides which readings are measurements, and gives each value its series and its step."""
+
+from collections import Counter
+
+from mltop.sessions.model.roles import assign_roles, is_eval, loss_rank
+from mltop.sessions.readers.logs.collector import Collector
+from mltop.sessions.readers.logs.printed.axis import Axis, Level
+from mltop.sessions.readers.logs.printed.readings import Reading
+from mltop.sessions.readers.logs.printed.shapes import Shape
+from mltop.sessions.readers.logs.quantities import stamp_seconds
+
+MAX_PRINTED_SERIES = 2000
+
+_MAX_CANDIDATES = 512
+_DAY_S = 86400
+
+
+class Gate:
+    """A line with a loss passes at once. Any other must come again, with other numbers, as no setting does."""
+
+    def __init__(self) -> None:
+        self._trusted: set[tuple[object, ...]] = set()
+        self._candidates: dict[tuple[object, ...], list[Reading]] = {}
+
+    def admit(self, reading: Reading) -> list[Reading]:
+        counted = reading.step is not None or reading.epoch is not None
+        key = (counted, *reading.values)
+        if reading.shape.loose_words > (12 if counted else 6):
+            return []
+        if key in self._trusted:
+            return [reading]
+        quality = reading.has_quality
+        if not quality and (reading.shape.loose_words > 3 or reading.fractions < (1 if counted else 2)):
+            return []
+        held = self._candidates.pop(key, [])
+        sure = reading.measured or (quality and counted and reading.fractions > 0)
+        if sure or not any(_repeats(reading, earlier) for earlier in held):
+            held.append(reading)
+        # Start-up reports, of memory for one, repeat a few times too.
+        needed = 2 if counted else 3 if quality or self._trusted else 12
+        if sure or len(held) >= needed:
+            if len(self._trusted) < MAX_PRINTED_SERIES:
+                self._trusted.add(key)
+            return held if counted or not sure else [reading]
+        self._candidates[key] = held
+        if len(self._candidates) > _MAX_CANDIDATES:
+            del self._candidates[next(iter(self._candidates))]
+        return []
+
+
+def _repeats(reading: Reading, earlier: Reading) -> bool:
+    if reading.step is None and reading.epoch is None:
+        return reading.values == earlier.values
+    return (reading.step, reading.epoch) == (earlier.step, earlier.epoch)
+
+
+class Recorder:
+    def __init__(self, out: Collector, axis: Axis) -> None:
+        self.step_s: float | None = None
+        """How long a step takes, by the log's own figures."""
+        self._out, self._axis = out, axis
+        self._owners: dict[str, tuple[Level, int | None]] = {}
+        self._names: dict[tuple[str, str, Level, int | None], str] = {}
+        self._units: dict[str, str] = {}
+        self._losses: Counter[str] = Counter()
+        self._guessed: tuple[int, dict[str, str | None]] = (0, {})
+        self._timed: bool | None = None
+        self._overruled = False
+
+    def record(self, reading: Reading, fallback_step: float | None = None) -> None:
+        prefix = reading.prefix or ("running/" if self._axis.is_inner(reading) else "")
+        step, level = self._axis.place(reading)
+        if step is None:
+            # An evaluation before any training is at the start.
+            early = not self._losses and all(map(is_eval, reading.values))
+            step = 0.0 if early else fallback_step
+        values = {}
+        for printed, value in reading.values.items():
+            key = (printed, prefix, level, reading.rank)
+            if name := self._names.get(key) or self._name(key, reading.shape):
+                values[name] = value
+                if name in self._losses:
+                    self._losses[name] += 1
+        if values:
+            self._out.add_point(values, step, self._time_of(reading))
+            if reading.shape.has_train_loss and "train_runtime" not in values:
+                self._out.ending = None
+            self._note_pace(reading, values)
+
+    def choose_loss(self) -> None:
+        """Of equally good names, the training loss is the one that is printed most often."""
+        if len(self._losses) > 1:
+            chosen = min(
+                self._losses, key=lambda name: ((loss_rank(name) or ())[:3], "/" in name, -self._losses[name])
+            )
+            guessed = self._roles()["train_loss"] or chosen
+            self._overruled = self._overruled or self._losses[chosen] > 2 * self._losses[guessed]
+            if self._overruled:
+                self._out.declare("roles", "train_loss", chosen)
+
+    def _time_of(self, reading: Reading) -> float | None:
+        """A log has times if its first figures do. Stamps on other lines say little about these."""
+        if reading.time is not None:
+            return reading.time
+        if self._timed is None and (reading.measured or reading.has_quality):
+            self._timed = reading.stamp is not None
+        if not self._timed:
+            return None
+        if reading.stamp is None or (wall := stamp_seconds(reading.stamp)) is None:
+            return self._out.time
+        parts = reading.stamp.groupdict()
+        time = self._out.since_start(wall, dated="year" in parts)
+        behind_s = (self._out.time or 0) - time
+        return time if "day" in parts else time + max(round(behind_s / _DAY_S), 0) * _DAY_S  # past midnight
+
+    def _name(self, key: tuple[str, str, Level, int | None], shape: Shape) -> str:
+        if len(self._names) >= MAX_PRINTED_SERIES:
+            self._out.damaged += 1
+            return ""
+        printed, prefix, level, rank = key
+        name = prefix + printed
+        owner_level, owner_rank = self._owners.setdefault(name, (level, rank))
+        if level > owner_level:
+            self._owners[name] = (level, owner_rank)
+            self._names = {known: one for known, one in self._names.items() if one != name}
+        elif level < owner_level and not is_eval(name):
+            name = f"{level.name.lower()}/{name}"
+        if rank is not None and owner_rank is not None and rank != owner_rank:
+            name = f"rank{rank}/{name}"
+        elif loss_rank(name) is not None and not is_eval(name):
+            self._losses.setdefault(name, 0)
+        self._units[name] = next((slot.unit for slot in shape.slots if slot.name == printed), "")
+        if self._units[name]:
+            self._out.declare("units", name, self._units[name])
+        self._names[key] = name
+        return name
+
+    def _roles(self) -> dict[str, str | None]:
+        if self._guessed[0] != len(self._units):
+            self._guessed = (len(self._units), assign_roles(self._units, {}, self._units))
+        return self._guessed[1]
+
+    def _note_pace(self, reading: Reading, values: dict[str, float]) -> None:
+        if not reading.shape.has_train_loss:
+            return
+        latency = self._roles()["latency"] or "time"
+        if self._units.get(latency) == "s" and latency in values:
+            self.step_s = values[latency]
+        elif rate := next(
+            (values[name] for name in ("it/s", "It/sec", "steps/s", "step/s") if name in values), 0
+        ):
+            self.step_s = 1 / rate
+        elif reading.eta_s and reading.length and reading.step is not None and reading.step < reading.length:
+            self.step_s = reading.eta_s / (reading.length - reading.step)

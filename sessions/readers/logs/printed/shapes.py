@@ -1,0 +1,216 @@
+"""What the numbers of a line mean, worked out once for all the lines that differ only in their numbers."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, is_eval, loss_rank, words
+from mltop.sessions.readers.logs.counting import TOTAL_STEP_NAMES, folded
+from mltop.sessions.readers.logs.printed import vocabulary
+from mltop.sessions.readers.logs.printed.fields import Field, find_fields, scale_of
+from mltop.sessions.readers.logs.printed.vocabulary import ASIDES, PROSE, counter_kind, is_quality
+from mltop.sessions.readers.logs.quantities import unit_in_name
+
+_EPOCH, _UNNAMED = -1, 3
+_TEXT_SETTING = re.compile(
+    r"""\w['"]?(?:=|: )(?:True|False|None|true|false|null|['"][^#])|\w=[A-Za-z_]+[,)]"""
+)
+_CODE_OR_WARNING = re.compile(
+    r"[a-z](?:Warning|Error|Exception):|\bself\.|\bargs\.|[-+*/=!<>]= | --\w|^\s*(?:if|for|return) "
+)
+_TRAILING_NAME = re.compile(r" ?([A-Za-z][\w@-]*(?: [A-Za-z][\w@-]*)?) ?(?:[|,;)]|$)")
+_LETTERS = re.compile(r"[A-Za-z]{2,}")
+
+
+@dataclass(frozen=True)
+class Counter:
+    index: int
+    total: int | None
+    rank: int = _UNNAMED
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Slot:
+    index: int
+    total: int | None
+    name: str
+    scale: float
+    unit: str
+    quality: bool
+
+
+@dataclass(eq=False)
+class Shape:
+    slots: list[Slot] = field(default_factory=list)
+    step: Counter | None = None
+    epoch: Counter | None = None
+    eta: Slot | None = None
+    planned_steps: int | None = None
+    """The index of a setting such as `max_steps`."""
+    evaluating: bool = False
+    """The line is labelled as one of validation or testing."""
+    loose_words: int = 0
+    """Words that belong to no name: a sentence has many."""
+    is_dict: bool = False
+    has_train_loss: bool = False
+
+
+@lru_cache(maxsize=2048)
+def shape_of(template: str) -> Shape:
+    reader = _Reader(list(find_fields(template)))
+    shape = reader.shape
+    shape.is_dict = "{" in template and any(one.quoted for one in reader.fields)
+    settings = len(_TEXT_SETTING.findall(template))
+    is_config = settings >= 3 and 2 * settings > len(shape.slots)
+    if reader.is_aside or is_config or _CODE_OR_WARNING.search(template):
+        return Shape(planned_steps=shape.planned_steps)
+    shape.has_train_loss = any(
+        loss_rank(one.name) is not None and not is_eval(one.name) for one in shape.slots
+    )
+    return shape
+
+
+class _Reader:
+    """Goes through the fields in order, since words such as `val` hold for those that follow."""
+
+    def __init__(self, fields: list[Field]) -> None:
+        self.fields = fields
+        self.shape = Shape()
+        self.is_aside = False
+        self._split = self._label = self._topic = self._promised = ""
+        self._unnamed: list[Counter] = []
+        for place, one in enumerate(fields):
+            self._read(one, place)
+        if fields:
+            self.shape.loose_words += len(_LETTERS.findall(fields[-1].after))
+        self._settle_counters()
+
+    def _read(self, one: Field, place: int) -> None:
+        promised, self._promised = self._promised, ""
+        if folded(one.name) in TOTAL_STEP_NAMES or (one.name == "iters" and len(self.fields) == 1):
+            self.shape.planned_steps = one.index
+        elif self._read_counter(one, place):
+            return
+        elif one.name and (one.explicit or not one.bracketed):
+            self._note_words(one.lead, one.name)
+            self._add_named(one)
+        else:
+            self._note_words(f"{one.lead} {one.name}")
+            self._read_unnamed(one, place, promised)
+
+    def _note_words(self, loose: str, name: str = "") -> None:
+        found = words(loose[-300:])
+        self.shape.loose_words += len(_LETTERS.findall(loose))
+        measured = any(slot.quality for slot in self.shape.slots)
+        if not measured and ASIDES & {*found, *words(name)[:1]}:
+            self.is_aside = True
+        for word in found:
+            if word in EVAL_WORDS or word in TRAIN_WORDS:
+                self._split = self._label = _split_of(word)
+                self.shape.evaluating = bool(self._label) if not measured else self.shape.evaluating
+            elif word in ("loss", "losses", "acc", "accuracy"):
+                self._topic = word
+
+    def _read_counter(self, one: Field, place: int) -> bool:
+        parts = [one.name] if one.quoted else one.name.split()
+        length = 2 if len(parts) > 1 and counter_kind("".join(parts[-2:])) is not None else 1
+        kind = counter_kind("".join(parts[-length:])) if parts else None
+        before = parts[:-length]
+        following = self.fields[place + 1] if place + 1 < len(self.fields) else None
+        if kind is None and following and following.bracketed and following.total and not following.name:
+            # `Train: 3 [50/1251]`
+            kind, before = (_EPOCH, parts) if place == 0 and folded(one.name) in TRAIN_WORDS else (None, [])
+        if (
+            kind is None
+            or one.unit not in ("", "k", "K")
+            or vocabulary.NOT_A_COUNTER_AFTER & {*words(" ".join(before))}
+        ):
+            return False
+        if before and is_quality(" ".join(before)):  # `loss step: 0.3`
+            return False
+        self._note_words(f"{one.lead} {' '.join(before)}")
+        # `Loss after epoch 3: 0.45`
+        if promise := re.search(r"([A-Za-z][\w ]{0,40}?) (?:at|after|for|in|on|@) ?$", one.lead[-80:]):
+            self._promised = promise[1] if is_quality(promise[1]) else ""
+        self._add_counter(Counter(one.index, one.total, kind, 1e3 if one.unit else 1.0))
+        return True
+
+    def _add_counter(self, counter: Counter) -> None:
+        if counter.rank == _EPOCH:
+            self.shape.epoch = self.shape.epoch or counter
+        elif self.shape.step is None or counter.rank < self.shape.step.rank:
+            self.shape.step = counter
+
+    def _add_named(self, one: Field) -> None:
+        name, count = one.name, len(one.name.split())
+        if folded(name) in EVAL_WORDS | TRAIN_WORDS and self._topic:  # `loss: train 0.3, val 0.4`
+            name = f"{name} {self._topic}"
+        in_sentence = one.lead.strip().rpartition(" ")[2].lower() in PROSE and one.lead.endswith(" ")
+        if folded(name) in ("eta", "remaining", "remainingtime"):
+            self.shape.eta = Slot(one.index, None, name, *scale_of(one.unit, name), quality=False)
+        elif one.quoted or (count <= (5 if one.explicit else 3) and (is_quality(name) or not in_sentence)):
+            self._add_slot(one, name)
+        else:
+            self.shape.loose_words += count
+
+    def _read_unnamed(self, one: Field, place: int, promised: str) -> None:
+        trailing = _TRAILING_NAME.match(one.after)
+        next_word = words(one.after[:20])[:1] if one.after.startswith(" ") else ()
+        kind = counter_kind(next_word[0].removesuffix("es").removesuffix("s")) if next_word else None
+        if promised:
+            self._add_slot(one, promised)
+        elif one.unit and (not one.bracketed or "/" in one.unit):
+            if "/" in one.unit and scale_of(one.unit, "")[1] == "s":  # `49ms/step`, kept in seconds
+                self._add_slot(one, f"time/{one.unit.partition('/')[2].strip()}")
+            elif name := one.unit if "/" in one.unit else trailing[1] if trailing else "":
+                self._add_slot(one, name)
+            elif scale_of(one.unit, "")[1] == "s" and not one.lead.strip(" |,;-"):
+                self._add_slot(one, "time")
+        elif kind is not None and trailing and not self.shape.slots:  # `after 100 steps`
+            self._add_counter(Counter(one.index, one.total, kind if kind == _EPOCH else 2))
+        elif not one.unit and not self.shape.slots and self._could_count(one, place):
+            self._unnamed.append(Counter(one.index, one.total))
+
+    def _could_count(self, one: Field, place: int) -> bool:
+        opens_line = place == 0 and not _LETTERS.search(one.lead)
+        in_a_pair = place == 1 and len(self._unnamed) == 1 and one.lead.strip() in (",", "|")
+        return (
+            one.total is not None
+            or in_a_pair
+            or (one.bracketed and not one.after.startswith(")"))
+            or opens_line
+        )
+
+    def _add_slot(self, one: Field, name: str) -> None:
+        if folded(name) in vocabulary.NOT_MEASUREMENTS:
+            return
+        quality = is_quality(name)
+        own = [word for word in words(name) if word in EVAL_WORDS or word in TRAIN_WORDS]
+        if own and quality:
+            self._split = _split_of(own[-1])
+            self._topic = next((word for word in words(name) if word in ("loss", "acc", "accuracy")), "")
+        taken = {slot.name for slot in self.shape.slots}
+        if not own and (split := self._split if quality or name in taken else self._label):
+            name = f"{split}/{name}"
+        if name not in taken:
+            scale, unit = scale_of(one.unit, name)
+            self.shape.slots.append(
+                Slot(one.index, one.total, name, scale, unit or unit_in_name(name), quality)
+            )
+
+    def _settle_counters(self) -> None:
+        """Bare counters, as in `[3/10][50/391]` or `[1, 2000]`, are the epoch and then the step."""
+        shape, unnamed = self.shape, self._unnamed
+        if shape.epoch and not shape.step:
+            unnamed = [one for one in unnamed if one.total is not None or one.index > shape.epoch.index]
+        if not shape.epoch and not shape.step and len(unnamed) >= 2:
+            shape.epoch, shape.step = unnamed[-2:]
+        elif not shape.step and unnamed:
+            shape.step = unnamed[-1]
+        elif shape.step and not shape.epoch and unnamed and unnamed[0].total is not None and shape.step.total:
+            shape.epoch = unnamed[0]
+
+
+def _split_of(word: str) -> str:
+    return "test" if word in TEST_WORDS else "val" if word in EVAL_WORDS else ""

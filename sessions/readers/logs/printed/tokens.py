@@ -1,0 +1,77 @@
+"""Takes a printed line apart: the logger's prefix, the numbers, and the text around them."""
+
+import re
+from dataclasses import dataclass
+
+from mltop.sessions.readers.logs.quantities import find_stamp
+
+PLACE = "#"
+"""Stands for a number in a line's template."""
+
+_NUMBER = re.compile(
+    r"""(?=[-+.\dnNiI])(?<![\w.@])(?<!\w-)(?<![A-Za-z]/)(
+        \d+:\d\d(?::\d\d(?:\.\d+)?)?(?![\d/.])
+      | (?<!of\ )[-+]?(?:nan|NaN|NAN|inf|Inf|INF|Infinity)(?=ms\b|\W|$)
+      | [-+]?(?>[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?|(?:(?<=[:=])|(?<=[:=]\ ))\d+,\d+(?![,.]?\d)|\d+(?:\.\d+|\.(?=[e,)\]]))?|\.\d+)
+        (?:[eE][-+]?\d+)?+
+        (?!\.\d)(?=[^\w]|$|(?i:[kmgt]i?b?|b|[mµu]?s|secs?|mins?|h)\b|[A-Za-z]+/)
+    )""",
+    re.VERBOSE,
+)
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
+_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING|WARN|CRITICAL|SUCCESS)\b")
+_RANK = re.compile(
+    r"[\[(| ](?:rank|default|gpu|worker|proc)[ _:=]?(\d{1,5})[\])|:]|^rank ?(\d{1,5})\b", re.IGNORECASE
+)
+_NOISE = re.compile(
+    r"(?<![\w./-])(?:[\w./-]+\.py\b[\]:\w<>]*(?:[ ,\[]{0,2}line:? ?\d+| \d+(?=\)))?"  # where it was logged
+    r"|[\w.]+:[\w<>]+:\d+(?= - )"
+    r"|(?:https?:|[A-Z]:\\|~?\.{0,2}/[\w.-]+/)\S+)"
+)
+_MAY_HOLD_NOISE = re.compile(r"\.py|:\d+ - |://|:\\|/[\w.-]+/")
+_GLUED_COUNTER = re.compile(
+    r"(?<![\w/.-])((?i:epoch|step|iter|ep)|(?<=\[)[ES]|(?<=\d )[OS](?=[\d,]+\]))[-_]?(?=\d)"
+)
+_COUNTER_OF_SPLIT = re.compile(r"\b(Epoch|Iter)\((\w+)\)")
+_PREFIX_CHARACTERS = 140
+
+
+@dataclass(frozen=True)
+class Prefix:
+    stamp: re.Match[str] | None = None
+    rank: int | None = None
+
+
+def strip_prefix(line: str) -> tuple[Prefix, str]:
+    """Leaves out what a logger or a launcher put before the message."""
+    stamp = rank = None
+    if _TIME_OF_DAY.search(line, 0, _PREFIX_CHARACTERS) and (stamp := find_stamp(line[:_PREFIX_CHARACTERS])):
+        line = f"{line[: stamp.start()]}|{line[stamp.end() :]}"
+    if found := _RANK.search(line, 0, _PREFIX_CHARACTERS):
+        rank, line = int(found[1] or found[2]), f"{line[: found.start()]}|{line[found.end() :]}"
+    if level := _LEVEL.search(line, 0, _PREFIX_CHARACTERS):
+        line = line[level.end() :]
+    return Prefix(stamp, rank), line
+
+
+def split_numbers(text: str) -> tuple[str, list[str]]:
+    """The text with PLACE for each number, and the numbers."""
+    if _MAY_HOLD_NOISE.search(text):
+        text = _NOISE.sub("|", text)
+    text = _GLUED_COUNTER.sub(r"\1 ", text.replace(PLACE, " ").replace("\u2212", "-"))
+    if "(" in text:
+        text = _COUNTER_OF_SPLIT.sub(r"\2 \1", text)
+    parts = _NUMBER.split(text)
+    return PLACE.join(parts[::2]), parts[1::2]
+
+
+def to_float(number: str) -> float | None:
+    """None for a clock reading such as 1:02:03."""
+    if "," in number:
+        whole, _, rest = number.partition(",")
+        thousands = len(rest.partition(".")[0]) % 4 == 3 and whole.lstrip("+-") != "0" and len(whole) <= 4
+        number = number.replace(",", "" if thousands else ".")
+    try:
+        return float(number)
+    except ValueError:
+        return None

@@ -1,0 +1,76 @@
+"""Units, durations and dates, as logs spell them."""
+
+import re
+import time
+from datetime import datetime
+
+SECONDS = {
+    **dict.fromkeys(("us", "µs"), 1e-6),
+    **dict.fromkeys(("ms", "msec"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "mins", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hours"), 3600.0),
+}
+BYTES = {
+    f"{prefix}{binary}b": float((1024 if binary else 1000) ** power)
+    for power, prefix in enumerate("kmgt", 1)
+    for binary in ("", "i")
+}
+MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
+
+_CLOCK = re.compile(r"(?:(\d{1,5}) days?, )?(?:(\d{1,6}):)?(\d{1,6}):(\d\d(?:\.\d+)?)")
+_SPELLED = re.compile(r"(?:(\d{1,5})d ?)?(?:(\d{1,6})h ?)?(?:(\d{1,6})m ?)?(?:(\d{1,9}(?:\.\d+)?)s)?")
+_TIME_OF_DAY = r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)(?:[.,:](?P<part>\d{1,9}))?"
+_DATES = (
+    r"(?P<year>\d{4})[-/.](?P<month>\d\d)[-/.](?P<day>\d\d)[T _,-]{1,3}",
+    r"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{4}|\d\d),? ",
+    r"(?P<day>\d\d)[.-](?P<month>\d\d)[.-](?P<year>\d{4}),? ",
+    r"(?<![\d/-])(?P<month>\d\d)[/-](?P<day>\d\d) ",
+    r"\b[IWEF](?P<month>\d\d)(?P<day>\d\d) ",  # glog
+    r"^\W?",
+)
+_STAMPS = [re.compile(date + _TIME_OF_DAY + r"(?: ?[AP]M\b)?(?P<zone>Z|[+-]\d\d:?\d\d)?") for date in _DATES]
+
+
+def parse_duration(text: str) -> float | None:
+    """Seconds, from `3 days, 17:51:32`, `02:13` or `1h 2m 3s`."""
+    found = _CLOCK.fullmatch(text) or _SPELLED.fullmatch(text)
+    if not found or not text:
+        return None
+    return sum(
+        float(part or 0) * size for part, size in zip(found.groups(), (86400, 3600, 60, 1), strict=True)
+    )
+
+
+def find_stamp(text: str) -> re.Match[str] | None:
+    return next(filter(None, (pattern.search(text) for pattern in _STAMPS)), None)
+
+
+def stamp_seconds(stamp: re.Match[str]) -> float | None:
+    """Unix time. Without a zone the stamp is taken as local; without a year or date, as this one."""
+    parts, today = stamp.groupdict(), time.localtime()
+    year, month, day = (
+        int(parts.get(key) or now) for key, now in zip(("year", "month", "day"), today, strict=False)
+    )
+    month, day = (day, month) if month > 12 else (month, day)
+    hour = int(parts["hour"])
+    if "M" in stamp[0]:
+        hour = hour % 12 + 12 * ("PM" in stamp[0])
+    date = f"{year + 2000 * (year < 100):04}-{month:02}-{day:02}"
+    try:
+        whole = datetime.fromisoformat(
+            f"{date}T{hour:02}:{parts['minute']}:{parts['second']}{parts['zone'] or ''}"
+        )
+        return whole.timestamp() + float(f"0.{parts['part'] or 0}")
+    except (ValueError, OverflowError, OSError):
+        return None
+
+
+def unit_in_name(name: str) -> str:
+    """The unit that a column's name gives, for values that are kept as they are."""
+    last = re.split(r"[\s_/(\[]+", name.rstrip(")] "))[-1].lower()
+    if last in ("bytes", "%", "ms"):
+        return last
+    if last in BYTES:
+        return last.upper().replace("I", "i")
+    return "s" if last in ("runtime", "seconds") else ""

@@ -1,0 +1,153 @@
+"""Finds the runs in a folder, and the files that make up each."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.format.events import Event
+from mltop.sessions.format.layout import is_session
+from mltop.sessions.model.roles import EVAL_WORDS, TRAIN_WORDS, loss_rank
+from mltop.sessions.readers.logs.options import ReadOptions
+
+STATE = "trainer_state.json"
+MAX_DEPTH = 6
+MAX_FOLDERS = 5000
+
+# Other frameworks' files of record, best first.
+_RECORDS = (
+    "trainer_log.jsonl",
+    "metrics.csv",
+    "results.csv",
+    "metrics.jsonl",
+    "metrics.json",
+    "scalars.json",
+    "progress.csv",
+)
+_LOG_NAME = re.compile(
+    r".*(?:\.(?:csv|tsv|jsonl|ndjson|log|out|err|txt|o\d+)|(?:log|history)\w*\.json)(?:\.gz)?", re.IGNORECASE
+)
+_PLAIN_NAME = re.compile(
+    r"(?:version_\d+|checkpoint-\d+|vis_data|tb|tensorboard|logs?|train|validation|output)"
+)
+_NOT_RUNS = ("node_modules", "site-packages", "__pycache__", "venv")
+_MAX_LOOSE_FILES = 300
+_PEEK_BYTES = 2**19
+_with_metrics: set[Path] = set()
+
+
+def find_runs(folder: Path) -> list[Path]:
+    """Each can be opened as a SOURCE. A folder that is one run gives just itself."""
+    runs: list[Path] = []
+    waiting = deque([(folder, 0)])
+    for _ in range(MAX_FOLDERS):
+        if not waiting:
+            break
+        here, depth = waiting.popleft()
+        if is_session(here) or is_run(here):
+            runs.append(here)
+            continue
+        files, folders = _entries(here)
+        logs = [path for path in files if _LOG_NAME.fullmatch(path.name)]
+        runs += filter(_holds_metrics, logs[:_MAX_LOOSE_FILES])
+        waiting += [(path, depth + 1) for path in folders if depth < MAX_DEPTH]
+    return sorted(runs, key=_natural)
+
+
+def is_run(folder: Path) -> bool:
+    return bool(event_files(folder) or state_files(folder) or record_file(folder))
+
+
+def event_files(folder: Path) -> list[tuple[Path, str]]:
+    """A run's TensorBoard files, oldest first, each with the prefix for its names."""
+    files, folders = _entries(folder)
+    own = [path for path in files if "tfevents" in path.name]
+    if state_files(folder):
+        return _oldest_first([(path, "") for path in (*own, *folder.glob("runs/*/*tfevents*"))])
+    found = [(path, "") for path in own]
+    # Keras has train/ and validation/; add_scalars makes a folder for each line, beside the run's own file.
+    if own or all(one.name.lower() in EVAL_WORDS | TRAIN_WORDS or not _has_events(one) for one in folders):
+        for inner in folders:
+            prefix = "" if inner.name.lower() in TRAIN_WORDS else f"{inner.name}/"
+            if not (record_file(inner) or (inner / "args.yaml").exists()):
+                found += [(path, prefix) for path in _entries(inner)[0] if "tfevents" in path.name]
+    return _oldest_first(found)
+
+
+def state_files(folder: Path) -> list[Path]:
+    return [path for path in (folder / STATE, *folder.glob(f"checkpoint-*/{STATE}")) if os.path.isfile(path)]  # noqa: PTH113 - Path's raises where there is no permission
+
+
+def record_file(folder: Path) -> Path | None:
+    return next((folder / name for name in _RECORDS if _holds_metrics(folder / name)), None)
+
+
+def run_name(path: Path) -> str:
+    """`lightning_logs/version_3` for its metrics.csv: the last part of the path that tells runs apart."""
+    if str(path) == "-":
+        return "stdin"
+    parts = list(path.absolute().parts[1:]) or [str(path)]
+    if len(parts) > 1 and (parts[-1] in (STATE, "log.txt", *_RECORDS) or "tfevents" in parts[-1]):
+        parts.pop()
+    return "/".join(parts[-2:] if _PLAIN_NAME.fullmatch(parts[-1]) else parts[-1:])
+
+
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    files: list[Path] = []
+    folders: list[Path] = []
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry, _ in zip(entries, range(20_000), strict=False):  # a data set may be among the runs
+            if entry.is_file():
+                files.append(folder / entry.name)
+            elif entry.is_dir() and not entry.name.startswith(".") and entry.name not in _NOT_RUNS:
+                is_loop = entry.is_symlink() and Path(entry.path).resolve().is_relative_to(
+                    folder.resolve().parent
+                )
+                folders += [] if is_loop else [folder / entry.name]
+    return sorted(files), sorted(folders)
+
+
+def _has_events(folder: Path) -> bool:
+    return any("tfevents" in path.name for path in _entries(folder)[0])
+
+
+def _oldest_first(found: list[tuple[Path, str]]) -> list[tuple[Path, str]]:
+    """The name holds the time at which the file was made."""
+    return sorted(found, key=lambda one: _natural(Path(one[0].name)))
+
+
+def _natural(path: Path) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def _holds_metrics(path: Path) -> bool:
+    try:
+        status = path.stat()
+    except OSError:
+        return False
+    if path not in _with_metrics and path.is_file() and _peek(path, status.st_size, status.st_mtime):
+        _with_metrics.add(path)
+    return path in _with_metrics
+
+
+@lru_cache(maxsize=8192)
+def _peek(path: Path, size_bytes: int, modified: float) -> bool:
+    """Whether the file's beginning has steps or a loss, as a table of data would not."""
+    with suppress(OSError, MltopError):
+        return any(
+            event["step"] is not None or any(map(loss_rank, event["values"]))
+            for event in _first_samples(path)
+        )
+    return False
+
+
+def _first_samples(path: Path) -> Iterator[Event]:
+    from mltop.sessions.readers.logs.files import FileFeed
+
+    feed = FileFeed(path, follow=False, options=ReadOptions())
+    while not feed.ended and feed.tail.offset < _PEEK_BYTES:
+        yield from (event for event in feed.read() if "kind" not in event)

@@ -1,0 +1,153 @@
+"""Rows of named values, from CSV or JSON: which is the step, which the time, and which are metrics."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from mltop.sessions.errors import InputError
+from mltop.sessions.format.events import MAX_SERIES
+from mltop.sessions.model.roles import EVAL_WORDS, is_eval, loss_rank, word_set
+from mltop.sessions.readers.logs.collector import Collector
+from mltop.sessions.readers.logs.counting import EPOCH_NAMES, TOTAL_STEP_NAMES, StepCounter, folded, step_rank
+from mltop.sessions.readers.logs.quantities import find_stamp, parse_duration, stamp_seconds, unit_in_name
+
+Record = Mapping[str, Any]
+"""Numbers are floats; anything else is text."""
+
+_CLOCKS = word_set("timestamp walltime datetime date ts unixtime createdat")
+_ELAPSED = word_set("elapsed elapsedtime elapseds elapsedsec elapsedseconds timeelapsed runtime relativetime")
+_SPLITS = word_set("split mode phase stage set subset")
+_METRIC_NAMES = word_set("metric name tag key metricname")
+_NO_METRICS = word_set("percentage remainingtime eta etaseconds unnamed0 index pid") | {""}
+_UNIX_TIMES_FROM = 1e9
+
+
+@dataclass(frozen=True)
+class _Keys:
+    step: str | None
+    epoch: str | None
+    time: str | None
+    total: str | None
+    split: str | None
+    metric: tuple[str, str] | None
+    """The keys of the name and of the value, where each row holds one metric."""
+    metrics: tuple[str, ...]
+    has_loss: bool
+
+
+class Records:
+    def __init__(self, out: Collector) -> None:
+        self._out = out
+        self._keys: dict[tuple[str, ...], _Keys] = {}
+        self._counter = StepCounter()
+        self._time_is_clock: bool | None = None
+        self._step: float | None = None
+        self._step_keys: set[str] = set()
+        self._elapsed = self._elapsed_before = 0.0
+
+    def restart(self) -> None:
+        self._step, self._elapsed, self._elapsed_before = None, 0.0, 0.0
+
+    def add(self, records: Sequence[Record]) -> None:
+        if self._time_is_clock is None:
+            self._time_is_clock = _time_is_clock(records)
+        for record in records:
+            names = tuple(record)
+            self._add(record, self._keys.get(names) or self._learn(names))
+
+    def _add(self, record: Record, keys: _Keys) -> None:
+        values = {name: value for name in keys.metrics if type(value := record[name]) is float}
+        if keys.metric and type(value := record[keys.metric[1]]) is float:
+            values = {str(record[keys.metric[0]]): value}
+        if not values:
+            return
+        split = str(record[keys.split]).lower() if keys.split else ""
+        step = self._step_of(record, keys, evaluating=split in EVAL_WORDS)
+        if split in EVAL_WORDS or (keys.step and self._is_validation_by_epoch(record, keys)):
+            values = {
+                name if is_eval(name) else f"{split or 'val'}/{name}": one for name, one in values.items()
+            }
+        self._out.add_point(values, step, self._time_of(record[keys.time]) if keys.time else None)
+        if keys.total and step is not None and (total := _finite(record[keys.total])):
+            self._out.progress(step, total, "steps")
+
+    def _step_of(self, record: Record, keys: _Keys, *, evaluating: bool) -> float | None:
+        step = _finite(record[keys.step]) if keys.step else None
+        epoch = _finite(record[keys.epoch]) if keys.epoch else None
+        if step is None:
+            return epoch if self._step is None else self._step
+        if self._is_validation_by_epoch(record, keys) or (evaluating and step < (self._step or 0)):
+            return self._step
+        if keys.has_loss:
+            self._step_keys = (
+                {key for key in record if step_rank(key) is not None}
+                if self._step is None
+                else self._step_keys
+            )
+        self._step = self._counter.count(step, epoch)
+        return self._step
+
+    def _is_validation_by_epoch(self, record: Record, keys: _Keys) -> bool:
+        """MMEngine's training rows have `iter` and `step`; its validation rows put the epoch in `step`."""
+        return len(self._step_keys) > 1 and not keys.has_loss and not self._step_keys <= record.keys()
+
+    def _time_of(self, cell: object) -> float | None:
+        if isinstance(cell, str):
+            stamp = find_stamp(cell[:64])
+            cell = (
+                stamp_seconds(stamp) if stamp and "year" in stamp.groupdict() else parse_duration(cell[:64])
+            )
+        if (seconds := _finite(cell)) is None:
+            return self._out.time
+        if seconds >= _UNIX_TIMES_FROM:
+            while seconds >= 100 * _UNIX_TIMES_FROM:  # milliseconds, or finer
+                seconds /= 1000
+            return self._out.since_start(seconds)
+        if seconds < self._elapsed / 2:  # a resumed run counts from nothing again
+            self._elapsed_before += self._elapsed
+        self._elapsed = seconds
+        return self._elapsed_before + seconds
+
+    def _learn(self, names: tuple[str, ...]) -> _Keys:
+        if len(names) > MAX_SERIES:
+            raise InputError(f"A record has {len(names):,} values, and the limit is {MAX_SERIES:,} series.")
+        plain = {folded(name): name for name in reversed(names)}
+
+        def first(group: frozenset[str]) -> str | None:
+            return next((name for key, name in reversed(plain.items()) if key in group), None)
+
+        counters = [
+            (rank, key != "step", name) for key, name in plain.items() if (rank := step_rank(key)) is not None
+        ]
+        step = min(counters)[2] if counters else None
+        epoch, total = first(EPOCH_NAMES) or plain.get("epochs"), first(TOTAL_STEP_NAMES)
+        time = first(_CLOCKS) or first(_ELAPSED) or (plain.get("time") if self._time_is_clock else None)
+        name, value = first(_METRIC_NAMES), plain.get("value")
+        axes = {step or epoch, time, total, *(name for rank, _, name in counters if rank < 2)}
+        metrics = tuple(name for name in names if name not in axes and folded(name) not in _NO_METRICS)
+        for metric in metrics:
+            if unit := unit_in_name(metric) or ("s" if metric == "time" and "datatime" in plain else ""):
+                self._out.declare("units", metric, unit)
+        has_loss = any(loss_rank(metric) is not None for metric in metrics)
+        if sum(map(len, self._keys)) > 10 * MAX_SERIES or len(self._keys) > 1000:
+            self._keys.clear()
+        metric_keys = (name, value) if name and value else None
+        self._keys[names] = _Keys(step, epoch, time, total, first(_SPLITS), metric_keys, metrics, has_loss)
+        return self._keys[names]
+
+
+def _time_is_clock(records: Sequence[Record]) -> bool | None:
+    """A column called `time` holds a date, a running total, or how long each step took."""
+    timed = [(record, key) for record in records[:50] for key in record if key.strip().lower() == "time"]
+    if not timed:
+        return None
+    times = [record[key] for record, key in timed]
+    if "lr/pg0" in timed[0][0] or not all(type(one) is float and one < _UNIX_TIMES_FROM for one in times):
+        return True
+    return len(times) > 2 and times[-1] > 2 * times[0] and all(a <= b for a, b in pairwise(times))
+
+
+def _finite(cell: object) -> float | None:
+    return cell if type(cell) is float and math.isfinite(cell) else None
