@@ -89,7 +89,7 @@ def _knots(
 
 def _spread(pieces: Pieces, first: int, last: int) -> Ints:
     """Indices inside the pieces. The stride is a power of two, so they stay put while the series grows."""
-    stride = 1 << ((last - first) // _KNOTS).bit_length()
+    stride = 1 << int((last - first) // _KNOTS).bit_length()
     chosen = np.append(np.arange(first, last, stride), last)
     if len(pieces) == 1:
         return chosen

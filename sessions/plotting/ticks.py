@@ -26,14 +26,16 @@ _PREFIXED = {
 _COUNTED = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"), (1.0, ""))
 
 
-def round_steps(least: float, size: float, unit: str = "") -> Iterator[float]:
+def round_steps(
+    least: float, size: float, unit: str = "", digits: tuple[int, ...] = (1, 2, 5)
+) -> Iterator[float]:
     """Round distances between ticks, from `least` upwards, on an axis whose values reach `size`."""
     base = _prefix(size, unit)[0] if unit == "bytes" else 1.0
     if unit == CLOCK and least > 0.5:
         yield from (step for step in _CLOCK_STEPS_S if step >= least)
         base, least = _DAY_S, max(least, _DAY_S)
     for power in count(math.floor(math.log10(least / base))):
-        steps = (base * leading * 10.0**power for leading in (1, 2, 5))
+        steps = (base * leading * 10.0**power for leading in digits)
         yield from (step for step in steps if step >= least * (1 - 1e-9))
 
 
@@ -84,6 +86,8 @@ def _label(value: float, step: float, size: float, unit: str) -> str:
         digits = math.floor(math.log10(size) + 1e-9) - math.floor(math.log10(step) + 1e-9)
         mantissa, exponent = f"{value / (factor if unit in _PREFIXED else 1):.{digits}e}".split("e")
         return f"{_trimmed(mantissa)}e{int(exponent)}{suffix if unit in _PREFIXED else ''}"
+    if unit not in _PREFIXED and abs(value) < factor:
+        factor, suffix = _prefix(abs(value), unit)
     decimals = max(-math.floor(math.log10(step / factor) + 1e-9), 0)
     if unit not in _PREFIXED and factor > 1 and decimals > 2:
         factor, suffix, decimals = 1.0, "", max(-math.floor(math.log10(step) + 1e-9), 0)

@@ -27,9 +27,14 @@ class XOptions:
     linked_axis: str | None = None
     """The axis that `window` and `cursor` are measured on. Charts on another one ignore them."""
     window: tuple[float, float] | None = None
+    following: bool = False
+    """Whether the window moves on with the newest data."""
     cursor: float | None = None
     smoothing: float | None = None
     """The weight of the past in the moving average. None suits it to how dense the points are."""
+
+    def unzoomed(self) -> "XOptions":
+        return XOptions(self.axis, smoothing=self.smoothing)
 
 
 @dataclass(eq=False)
@@ -42,9 +47,12 @@ class ChartState:
     def y(self, chart: str) -> YOptions:
         return self._y.get(chart) or YOptions()
 
-    def change_x(self, **changes: Any) -> None:
-        self.x = replace(self.x, **changes)
+    def set_x(self, options: XOptions) -> None:
+        self.x = options
         self._notify()
+
+    def change_x(self, **changes: Any) -> None:
+        self.set_x(replace(self.x, **changes))
 
     def change_y(self, chart: str, **changes: Any) -> None:
         self._y[chart] = replace(self.y(chart), **changes)
@@ -53,7 +61,7 @@ class ChartState:
     def reset(self) -> None:
         """Forgets zoom, crosshair and manual ranges, which mean nothing on another run."""
         self._y = {chart: replace(options, low=None, high=None) for chart, options in self._y.items()}
-        self.change_x(linked_axis=None, window=None, cursor=None)
+        self.set_x(self.x.unzoomed())
 
     def _notify(self) -> None:
         for listener in self.listeners:

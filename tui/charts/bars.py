@@ -1,0 +1,175 @@
+"""Draws a benchmark's results as bars, by round and model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from mltop.sessions.model.table import Column
+from mltop.sessions.text import DASH, count, quantity
+from mltop.tui.charts import inks
+from mltop.tui.charts.frame import (
+    Area,
+    Entry,
+    Look,
+    draw_lines,
+    draw_title,
+    draw_x_labels,
+    draw_y_axis,
+    legend_lines,
+)
+from mltop.tui.charts.grid import Grid, cells, shorten
+from mltop.tui.charts.inks import Phrase, Span
+from mltop.tui.charts.plots import BarPlot
+from mltop.tui.charts.state import YOptions
+from mltop.tui.charts.uprights import upright_labels, uprights
+
+_PARTS = " ▏▎▍▌▋▊▉"
+_WIDEST = 13
+_TALL = 10  # rows, which a few lying bars would leave looking empty
+_GUTTER = 5
+
+
+@dataclass(frozen=True)
+class _Shown:
+    round: str
+    model: int
+    share: float
+    """Of the longest bar."""
+    value: float | None
+    status: str
+
+    def caption(self, text: str) -> Span:
+        if self.value is not None:
+            return text, inks.TEXT
+        words = {"ok": DASH, "oom": "OOM"}
+        return words.get(self.status, self.status), inks.MUTED if self.status in (
+            "ok",
+            "skipped",
+        ) else inks.ERROR
+
+
+def draw_bars(grid: Grid, plot: BarPlot, options: YOptions, look: Look) -> None:
+    """Lying down with their names and values where those about fill the rows, else standing in groups."""
+    place = (plot.first + options.form) % len(plot.measures)
+    measure, values = plot.measures[place], [bar.values[place] for bar in plot.bars]
+    values = [value if value is not None and math.isfinite(value) else None for value in values]
+    top = max((value for value in values if value and value > 0), default=1.0)
+    bars = [
+        _Shown(bar.round, bar.model, max(value or 0, 0) / top, value, bar.status)
+        for bar, value in zip(plot.bars, values, strict=True)
+    ]
+    rounds = [list(group) for _, group in groupby(bars, lambda bar: bar.round)]
+    notes = [f"median of {plot.passes} passes"] * (plot.passes > 1)
+    notes += [f"{measure.better} is better"] * bool(measure.better)
+    rows = grid.height - 2
+    if len(bars) <= rows and (rows < _TALL or len(bars) + len(rounds) > rows / 2):
+        _draw_lying(grid, plot, rounds, measure)
+    elif hidden := _draw_standing(grid, plot, rounds, measure, top, look):
+        notes.insert(0, f"{hidden} more in Results")
+    parts: list[Phrase] = [[(f"by {plot.round_title}", inks.MUTED)]] if plot.round_title else []
+    draw_title(grid, look, _title(measure), parts, notes)
+
+
+def _title(measure: Column) -> str:
+    worded = (
+        measure.unit not in ("", "bytes", "s", "ms", "share", "%", "×") and measure.unit not in measure.title
+    )
+    return f"{measure.title} {measure.unit}" if worded else measure.title
+
+
+def _text(value: float | None, measure: Column) -> str:
+    return quantity(
+        value, measure.unit if _title(measure) == measure.title and measure.unit not in measure.title else ""
+    )
+
+
+def _draw_lying(grid: Grid, plot: BarPlot, rounds: Sequence[list[_Shown]], measure: Column) -> None:
+    bars = [bar for group in rounds for bar in group]
+    spare = grid.height - 2 - len(bars)
+    gap = int(spare >= len(rounds) - 1)
+    round_width = min(max(len(cells(bar.round)) for bar in bars), grid.width // 4)
+    name_width = min(max(len(cells(model)) for model in plot.models), grid.width // 4)
+    name_x = 2 + round_width + 2 * bool(round_width)
+    left = name_x + name_width + 1
+    captions = [bar.caption(_text(bar.value, measure)) for bar in bars]
+    compared = len(plot.models) > 1
+    room = grid.width - 3 - left - max(len(text) for text, _ in captions) - 7 * compared
+
+    y = 1 + (spare > gap * (len(rounds) - 1) + 1)
+    for group in rounds:
+        name = shorten(group[0].round, round_width)
+        grid.write(2 + round_width - len(cells(name)), y, name, inks.STRONG)
+        for bar in group:
+            ink = inks.series(bar.model)
+            grid.write(
+                name_x, y, shorten(plot.models[bar.model], name_width), ink if compared else inks.MUTED
+            )
+            whole, part = divmod(max(round(bar.share * max(room, 0) * 8), bar.share > 0), 8)
+            # Whole cells leave a hair of space above, which keeps neighbouring bars apart.
+            end = grid.write(
+                left, y, "▇" * (whole + (part >= 4)) or _PARTS[part].strip(), ink, grid.width - 2
+            )
+            caption = [bar.caption(_text(bar.value, measure)), (_ratio(bar, group[0]), inks.MUTED)]
+            grid.phrase(end + (end > left), y, caption, grid.width - 1)
+            y += 1
+        y += gap
+
+
+def _ratio(bar: _Shown, first: _Shown) -> str:
+    return f" {bar.value / first.value:.2f}×" if bar is not first and bar.value and first.value else ""
+
+
+def _draw_standing(
+    grid: Grid, plot: BarPlot, rounds: Sequence[list[_Shown]], measure: Column, top: float, look: Look
+) -> int:
+    """Returns how many of the first rounds had no room."""
+    entries = [Entry(colour, model) for colour, model in enumerate(plot.models)]
+    legend = (
+        legend_lines(entries, look, grid.width - 4, max(grid.height // 6, 1), "█") if grid.height > 4 else []
+    )
+    draw_lines(grid, 2, 1, legend)
+    captioned = grid.height - len(legend) >= 7
+    rows = grid.height - 2 - len(legend) - captioned
+    labels = upright_labels(top, rows, measure.unit)
+    gutter = min(max([_GUTTER, *map(len, labels.values())]), grid.width // 2)
+    area = Area(gutter + 2, 1 + len(legend) + captioned, grid.width - gutter - 3, rows)
+    draw_y_axis(grid, area, labels)
+
+    models = min(len(plot.models), area.width - 1)
+    shown = rounds[-max(area.width // (models + 1), 1) :]
+    slot = area.width // len(shown)
+    wide = max(min((slot - 1 - slot // 8) // models, _WIDEST), 1)
+    for place, group in enumerate(shown):
+        left = area.left + place * slot + (slot - wide * models + 1) // 2
+        for bar in group:
+            if bar.model < models:
+                _draw_upright(
+                    grid, Area(left + bar.model * wide, area.top, wide, rows), bar, measure, look, captioned
+                )
+    middles = [area.left + place * slot + slot // 2 for place in range(len(shown))]
+    draw_x_labels(
+        grid, [(x, group[0].round) for x, group in zip(middles, shown, strict=True) if group[0].round]
+    )
+    return len(rounds) - len(shown)
+
+
+def _draw_upright(grid: Grid, area: Area, bar: _Shown, measure: Column, look: Look, captioned: bool) -> None:
+    ink, width = inks.series(bar.model), area.width - (area.width > 3)
+    codes = uprights(np.full(width, bar.share), area.height)
+    if look.colourless:
+        codes[codes == ord("█") if not grid.ascii else codes != 0] = ord(inks.marker(bar.model))
+    grid.paste(area.left, area.top, codes, ink)
+    choices = [_text(bar.value, measure)] + [count(bar.value)] * (
+        measure.unit not in ("bytes", "s", "ms", "share")
+    )
+    text, text_ink = bar.caption(next((text for text in choices if len(text) <= width), ""))
+    if bar.value is None and len(text) > width:
+        text = "×" if text_ink == inks.ERROR else DASH
+    y = area.bottom - 1 - int(np.count_nonzero(codes[:, 0]))
+    if captioned or y >= area.top:
+        grid.write(
+            area.left + (width - len(text)) // 2, y, text, text_ink if bar.value is None else inks.MUTED
+        )

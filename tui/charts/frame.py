@@ -1,0 +1,139 @@
+"""What surrounds every chart: the border with its title, the legend and the axes."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from mltop.tui.charts import inks
+from mltop.tui.charts.grid import Grid, cells, shorten, width_of
+from mltop.tui.charts.inks import Phrase
+
+_SEPARATOR = (" · ", inks.MUTED)
+_GAP = 3
+_SHORTEST_NAME = 12
+
+
+@dataclass(frozen=True)
+class Look:
+    focused: bool = False
+    colourless: bool = False
+    """Whether curves need markers to be told apart."""
+
+
+@dataclass(frozen=True)
+class Area:
+    """The cells that data is drawn in."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+
+    @property
+    def right(self) -> int:
+        return self.left + self.width
+
+    @property
+    def bottom(self) -> int:
+        return self.top + self.height
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An item of a legend."""
+
+    colour: int
+    name: str
+    figures: Sequence[tuple[str, int]] = ()
+
+    def phrase(self, look: Look, name_width: int = 200, solid: str = "━") -> Phrase:
+        swatch = inks.marker(self.colour) if look.colourless else solid
+        name = shorten(self.name, name_width)
+        named: Phrase = [(f"{swatch} {name}".rstrip(), inks.series(self.colour))]
+        return [*named, (" ", inks.TEXT), *self.figures] if self.figures else named
+
+
+def draw_border(grid: Grid, look: Look) -> None:
+    ink, right, bottom = inks.ACCENT if look.focused else inks.BORDER, grid.width - 1, grid.height - 1
+    heavy = look.focused and look.colourless
+    for x in (0, right):
+        grid.fill(x, 0, 1, grid.height, "┃" if heavy else "│", ink)
+    grid.write(0, 0, f"┏{'━' * (right - 1)}┓" if heavy else f"╭{'─' * (right - 1)}╮", ink)
+    grid.write(0, bottom, f"╰{'─' * (right - 1)}╯", ink)
+
+
+def draw_title(
+    grid: Grid, look: Look, title: str, parts: Sequence[Phrase], notes: Sequence[str] = ()
+) -> None:
+    """Parts that do not fit are dropped from the end. Notes go on the right, in what room is left."""
+    room = grid.width - 4
+    first = width_of(parts[0]) + 2 if parts else 0
+    line: Phrase = [
+        (shorten(title, max(room - first, min(room, 8))), inks.HEADING if look.focused else inks.STRONG)
+    ]
+    for place, part in enumerate(parts):
+        longer = [*line, _SEPARATOR if place else ("  ", inks.TEXT), *part]
+        if width_of(longer) > room:
+            break
+        line = longer
+    end = grid.phrase(1, 0, [(" ", inks.TEXT), *line, (" ", inks.TEXT)], grid.width - 1)
+    for count in range(len(notes), 0, -1):
+        text = f" {' · '.join(notes[:count])} "
+        if (x := grid.width - 2 - width_of([(text, inks.MUTED)])) > end:
+            grid.write(x, 0, text, inks.MUTED)
+            break
+
+
+def legend_lines(
+    entries: Sequence[Entry], look: Look, width: int, most: int, solid: str = "━"
+) -> list[Phrase]:
+    """As few lines as hold the entries in columns, with names cut short only if `most` lines need it."""
+    if not entries:
+        return []
+    # Rounded up, so that a figure which gains a digit does not rearrange the legend.
+    figures = max(-(-width_of(list(entry.figures)) // 4) * 4 for entry in entries) + 3
+    longest = max(width_of([(entry.name, inks.TEXT)]) for entry in entries)
+    for lines in range(1, most + 1):
+        across = -(-len(entries) // lines)
+        name_width = min((width + _GAP) // across - _GAP - figures, longest)
+        if name_width == longest:
+            break
+    if name_width < min(longest, _SHORTEST_NAME) and figures > 3:
+        return legend_lines([Entry(entry.colour, entry.name) for entry in entries], look, width, most, solid)
+    phrases = [entry.phrase(look, max(name_width, 0), solid) for entry in entries]
+    padded = [[*one, (" " * (name_width + figures + _GAP - width_of(one)), inks.TEXT)] for one in phrases]
+    rows = (padded[start : start + across] for start in range(0, len(padded), across))
+    return [[span for phrase in row for span in phrase][:-1] for row in rows]
+
+
+def draw_lines(grid: Grid, x: int, y: int, lines: Iterable[Phrase]) -> None:
+    for row, line in enumerate(lines, y):
+        grid.phrase(x, row, line, grid.width - 1)
+
+
+def draw_y_axis(grid: Grid, area: Area, labels: dict[int, str]) -> None:
+    x = area.left - 1
+    grid.fill(x, area.top, 1, grid.height - 1 - area.top, "│", inks.BORDER)
+    for row, label in labels.items():
+        grid.write(x - len(label), area.top + row, label, inks.MUTED)
+        grid.write(x, area.top + row, "┤", inks.BORDER)
+
+
+def draw_x_labels(grid: Grid, labels: Iterable[tuple[int, str]], name: str = "") -> None:
+    """The bottom border is the x axis, which saves a row. Its name goes in the first gap that holds it."""
+    y, free, gaps = grid.height - 1, 1, []
+    for x, label in labels:
+        size = len(cells(label)) + 2
+        start = min(max(x - size // 2, 1), grid.width - 1 - size)
+        if start >= free:
+            gaps.append((free, start))
+            free = grid.write(start, y, f" {label} ", inks.MUTED)
+    size = len(cells(name)) + 2
+    for start, end in [*gaps, (free, grid.width - 1)] if name else ():
+        if end - start >= size + 2:
+            grid.write((start + end - size) // 2, y, f" {name} ", inks.DIM)
+            break
+
+
+def draw_message(grid: Grid, text: str) -> None:
+    text = shorten(text, grid.width - 4)
+    grid.write((grid.width - width_of([(text, inks.MUTED)])) // 2, (grid.height - 1) // 2, text, inks.MUTED)

@@ -1,0 +1,120 @@
+"""A picture made of terminal cells."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.cells import cell_len
+
+from mltop.sessions.text import one_line
+from mltop.tui.charts import inks
+from mltop.tui.charts.inks import Phrase, Span
+
+Codes = NDArray[np.uint32]
+
+BLANK = ord(" ")
+_COVERED = 0  # the right half of a wide character
+_ASCII = str.maketrans(
+    "┏┓╭╮╰╯─│┤┬╌┊━┃·–…×▲▼◆╵•▸µ°▁▂▃▄▅▆▇█▏▎▍▌▋▊▉░▒▓←→",
+    "++++++-|++-:=||-~x^vC'o>u __..==##|||####.:#<>",
+)
+
+
+@lru_cache(maxsize=4096)
+def cells(text: str) -> Codes:
+    """A code for each cell that `text` fills. Nothing is left that a terminal would obey."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", one_line(text))
+        text = "".join(("", char, char + chr(_COVERED))[cell_len(char)] for char in text)
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def width_of(phrase: Phrase) -> int:
+    return sum(len(cells(text)) for text, _ in phrase)
+
+
+def shorten(text: str, width: int) -> str:
+    """Cuts the middle, since names of runs and series tend to differ at their ends."""
+    codes = cells(text)
+    if len(codes) <= width:
+        return text
+    head = (width - 1) // 2
+    return f"{_decode(codes[:head])}…{_decode(codes[len(codes) - (width - 1 - head) :])}" if width > 0 else ""
+
+
+def _decode(codes: Codes) -> str:
+    text = codes.tobytes().decode("utf-32-le")
+    if chr(_COVERED) not in text and (not text or text[-1] < "\u1100" or cell_len(text[-1]) == 1):
+        return text
+    # Half of a wide character, left by an edge or by other text, becomes a space.
+    whole = (
+        ("" if cell_len(before) == 2 else " ")
+        if char == chr(_COVERED)
+        else (" " if cell_len(char) == 2 and after != chr(_COVERED) else char)
+        for before, char, after in zip(f" {text}", text, f"{text[1:]} ", strict=False)
+    )
+    return "".join(whole)
+
+
+class Grid:
+    """Drawing outside it does nothing."""
+
+    def __init__(self, width: int, height: int, *, ascii: bool = False) -> None:
+        self.width, self.height, self.ascii = width, height, ascii
+        self.codes: Codes = np.full((height, width), BLANK, np.uint32)
+        self.inks = np.zeros((height, width), np.uint8)
+
+    def write(self, x: int, y: int, text: str, ink: int = inks.TEXT, end: int | None = None) -> int:
+        """Returns the column after the text. Text that would pass `end` stops in an ellipsis."""
+        codes = cells(text)
+        if end is not None and x + len(codes) > end:
+            codes = np.append(codes[: end - x - 1], cells("…")) if x < end else codes[:0]
+        left, right = max(x, 0), min(x + len(codes), self.width)
+        if 0 <= y < self.height and left < right:
+            self.codes[y, left:right] = codes[left - x : right - x]
+            self.inks[y, left:right] = ink
+        return x + len(codes)
+
+    def phrase(self, x: int, y: int, phrase: Phrase, end: int | None = None) -> int:
+        for text, ink in phrase:
+            x = self.write(x, y, text, ink, end)
+        return x
+
+    def fill(self, x: int, y: int, width: int, height: int, char: str, ink: int) -> None:
+        area = np.s_[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+        self.codes[area], self.inks[area] = ord(char), ink
+
+    def paste(self, x: int, y: int, codes: Codes, ink: int) -> None:
+        """Copies the cells that are not 0. They must lie inside the grid."""
+        area, shown = np.s_[y : y + codes.shape[0], x : x + codes.shape[1]], codes != 0
+        np.copyto(self.codes[area], codes, where=shown)
+        np.copyto(self.inks[area], ink, where=shown)
+
+    def underlay(self, x: int, y: int, width: int, height: int, char: str, ink: int) -> None:
+        """Like `fill`, but only where nothing is drawn."""
+        area = np.s_[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+        blank = self.codes[area] == BLANK
+        self.codes[area][blank], self.inks[area][blank] = ord(char), ink
+
+    def is_blank(self, x: int, y: int, width: int) -> bool:
+        return bool((self.codes[y, x : x + width] == BLANK).all())
+
+    def spans(self, y: int) -> Iterator[Span]:
+        row = self.inks[y]
+        edges = [0, *(np.flatnonzero(row[1:] != row[:-1]) + 1).tolist(), self.width]
+        for start, end in pairwise(edges if self.width else ()):
+            text = _decode(self.codes[y, start:end])
+            yield text.translate(_ASCII) if self.ascii else text, int(row[start])
+
+    def changes(self, before: "Grid") -> Iterator[tuple[int, int, int]]:
+        """For each row that differs from a grid of the same size: its y, and the columns from and to."""
+        different = (self.codes != before.codes) | (self.inks != before.inks)
+        for y in np.flatnonzero(different.any(axis=1)).tolist():
+            columns = np.flatnonzero(different[y])
+            yield y, int(columns[0]), int(columns[-1]) + 1
+
+    def __str__(self) -> str:
+        return "\n".join("".join(text for text, _ in self.spans(y)) for y in range(self.height))

@@ -1,0 +1,117 @@
+"""Arranges a line chart's figures into its title and its legend."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from mltop.sessions.plotting.figures import latest_sample
+from mltop.tui.charts import inks
+from mltop.tui.charts.captions import axis_heading, position_text, reading, round_name, summary
+from mltop.tui.charts.frame import Entry, Look, legend_lines
+from mltop.tui.charts.grid import width_of
+from mltop.tui.charts.inks import Phrase
+from mltop.tui.charts.layers import Layer, Placement
+from mltop.tui.charts.plots import LinePlot
+
+_ROWS_A_LEGEND_LINE = 5
+
+
+@dataclass(frozen=True)
+class Heading:
+    title: str
+    parts: list[Phrase]
+    legend: list[Phrase] = field(default_factory=list)
+
+
+def resting_heading(plot: LinePlot, placement: Placement, look: Look, size: tuple[int, int]) -> Heading:
+    has_eval = any(trace.held_out for trace in plot.traces)
+    figures = [
+        summary(plot, placed, with_best=not plot.overlaid and placed.trace.held_out == has_eval)
+        for placed in placement.traces
+    ]
+    first = placement.traces[0]
+    if plot.overlaid:
+        entries = _entries(plot, [_value_of(parts[0]) for parts in figures])
+        return _overlaid_heading(plot, entries, look, size)
+    title = plot.title
+    if plot.kind == "latency" and first.trace.series.marks:
+        # The percentiles are of one model and round, and the title must say which, even when it is short.
+        name = round_name(latest_sample(first.trace.series, first.kept))
+        figures[0][1:1] = [[(name, inks.MUTED)]] if name else []
+    models = [Entry(colour, model) for colour, model in enumerate(first.trace.models)]
+    legend = _legend(models, look, size) if len(models) > 1 and size[1] >= 12 else []
+    return Heading(title, _labelled(plot, figures, look), legend)
+
+
+def reading_heading(
+    plot: LinePlot,
+    placement: Placement,
+    layers: list[Layer],
+    cell: int,
+    look: Look,
+    resting: Heading,
+    size: tuple[int, int],
+) -> Heading:
+    """The legend keeps its number of lines, so that the chart stays where it is."""
+    span = placement.window[1] - placement.window[0]
+    readings = [
+        reading([one for one in layers if one.placed is placed], cell, span) for placed in placement.traces
+    ]
+    where = readings[0][0] or position_text(placement.cursor or 0.0, placement.axis, span)
+    heading = axis_heading(where, placement.axis)
+    if plot.overlaid:
+        entries = _entries(plot, [phrase[:1] for _, phrase in readings])
+        if not resting.legend:
+            return Heading(plot.title, [heading, *_unnamed(entries, look)])
+        return Heading(plot.title, [heading], legend_lines(entries, look, size[0] - 4, len(resting.legend)))
+    figures = [
+        [phrase if own in ("", where) else [phrase[0], (f" at {own}", inks.MUTED)]]
+        for own, phrase in readings
+    ]
+    parts = _labelled(plot, figures, look)
+    room = size[0] - 6 - len(plot.title)
+    if width_of(heading) + sum(width_of(part) + 3 for part in parts) <= room:
+        return Heading(plot.title, [heading, *parts], resting.legend)
+    brief = _labelled(plot, [[phrase[:1]] for _, phrase in readings], look)
+    return Heading(plot.title, [*brief, heading], resting.legend)
+
+
+def _value_of(phrase: Phrase) -> Phrase:
+    return [span for span in phrase if span[1] != inks.MUTED]
+
+
+def _labelled(plot: LinePlot, figures: list[list[Phrase]], look: Look) -> list[Phrase]:
+    """Each trace's first figure under its label, then all the lesser ones."""
+    leading = []
+    for trace, (first, *_) in zip(plot.traces, figures, strict=True):
+        swatch = f"{inks.marker(trace.colour)} " if look.colourless and len(plot.traces) > 1 else ""
+        label: Phrase = [(f"{swatch}{trace.label} ", inks.series(trace.colour))] if trace.label else []
+        leading.append(label + first)
+    return leading + [part for parts in figures for part in parts[1:]]
+
+
+def _entries(plot: LinePlot, figures: list[Phrase]) -> list[Entry]:
+    """One for each run, with its eval figure after its train figure."""
+    entries = []
+    for colour, pairs in groupby(zip(plot.traces, figures, strict=True), lambda pair: pair[0].colour):
+        (trace, first), *others = pairs
+        rest = [span for _, phrase in others for span in ((" eval ", inks.MUTED), *phrase)]
+        entries.append(Entry(colour, trace.label, first + rest))
+    return entries
+
+
+def _overlaid_heading(plot: LinePlot, entries: list[Entry], look: Look, size: tuple[int, int]) -> Heading:
+    """A chart too low for a legend has the entries in its title, with their names if those fit."""
+    title = f"{plot.title} p50" if plot.kind == "latency" else plot.title
+    if plot.legend and size[1] >= 2 * _ROWS_A_LEGEND_LINE:
+        return Heading(title, [], _legend(entries, look, size))
+    named = [entry.phrase(look) for entry in entries]
+    fits = sum(width_of(phrase) + 3 for phrase in named) <= size[0] - 4 - len(title)
+    return Heading(title, named if fits else _unnamed(entries, look))
+
+
+def _legend(entries: list[Entry], look: Look, size: tuple[int, int]) -> list[Phrase]:
+    return legend_lines(entries, look, size[0] - 4, min(size[1] // _ROWS_A_LEGEND_LINE, 4))
+
+
+def _unnamed(entries: list[Entry], look: Look) -> list[Phrase]:
+    return [entry.phrase(look, 0) for entry in entries]

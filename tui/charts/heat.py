@@ -1,0 +1,81 @@
+"""Draws a table of numbers as a heat map, such as the bits of each layer's KV heads."""
+
+import math
+import warnings
+
+import numpy as np
+
+from mltop.sessions.model.series import Floats
+from mltop.sessions.plotting.ticks import linear_ticks
+from mltop.sessions.text import number
+from mltop.tui.charts import inks
+from mltop.tui.charts.frame import Area, Look, draw_message, draw_title, draw_x_labels, draw_y_axis
+from mltop.tui.charts.grid import Grid
+from mltop.tui.charts.inks import Phrase
+from mltop.tui.charts.plots import HeatPlot
+
+_SHADES = ".:-+*#"
+_GUTTER = 3
+_WIDEST, _TALLEST = 6, 2
+
+
+def height_wanted(plot: HeatPlot) -> int:
+    return min(len(plot.rows), len(plot.rows[0])) + 2
+
+
+def draw_heat_map(grid: Grid, plot: HeatPlot, look: Look) -> None:
+    """The longer side runs across, as the screen's does. Where cells are too few, each shows a mean."""
+    values, across, down = np.array(plot.rows), plot.column_name, plot.row_name
+    if values.shape[0] > values.shape[1]:
+        values, across, down = values.T, down, across
+    known = np.unique(values[np.isfinite(values)])
+    if not len(known):
+        draw_title(grid, look, plot.title, [])
+        draw_message(grid, "No finite values")
+        return
+    area = Area(_GUTTER + 2, 1, grid.width - _GUTTER - 3, grid.height - 2)
+    tall, wide = math.ceil(values.shape[0] / area.height), math.ceil(values.shape[1] / area.width)
+    shown = _means(values, tall, wide)
+    height, width = min(area.height // shown.shape[0], _TALLEST), min(area.width // shown.shape[1], _WIDEST)
+
+    for (row, column), value in np.ndenumerate(shown):
+        if math.isfinite(value):
+            char, ink = _shade(float(value), known, look)
+            x, y = area.left + column * width, area.top + row * height
+            grid.fill(x, y, width - (width > 2), height, char, ink)
+            if char == "█" and width > 2:
+                grid.fill(x, y, width - 1, 1, "▇", ink)
+    draw_y_axis(grid, area, {row * height: str(row * tall) for row in range(shown.shape[0])})
+    ticks = linear_ticks((0, values.shape[1] - 1), max(shown.shape[1] * width // 6, 1), least_step=1)
+    draw_x_labels(
+        grid, [(area.left + int(at) // wide * width + (width - 1) // 2, text) for at, text in ticks], across
+    )
+    notes = [f"means of {tall}×{wide}"] * (tall * wide > 1) + [f"rows: {down}"] * bool(down)
+    draw_title(grid, look, plot.title, [_key(known, plot.unit, look)], notes)
+
+
+def _means(values: Floats, tall: int, wide: int) -> Floats:
+    padded = np.pad(values, ((0, -len(values) % tall), (0, -values.shape[1] % wide)), constant_values=np.nan)
+    with warnings.catch_warnings(action="ignore"):  # a block with no value has no mean, as it should
+        means: Floats = np.nanmean(padded.reshape(len(padded) // tall, tall, -1, wide), axis=(1, 3))
+    return means
+
+
+def _shade(value: float, known: Floats, look: Look) -> tuple[str, int]:
+    """A few distinct values are told apart by rank, so that 2, 4 and 8 get a shade each."""
+    places = np.linspace(0, 1, len(known)) if len(known) > 1 else np.ones(1)
+    share = (
+        np.interp(value, known, places)
+        if len(known) <= inks.HEAT_LEVELS
+        else np.interp(value, known[[0, -1]], [0, 1])
+    )
+    level = round(float(share) * (inks.HEAT_LEVELS - 1))
+    return _SHADES[level] if look.colourless else "█", inks.heat(level)
+
+
+def _key(known: Floats, unit: str, look: Look) -> Phrase:
+    listed = known if len(known) <= inks.HEAT_LEVELS else np.linspace(known[0], known[-1], 3)
+    spans = [
+        ((_shade(value, known, look)), (f" {number(value, 3)} ", inks.TEXT)) for value in listed.tolist()
+    ]
+    return [span for pair in spans for span in pair] + [(unit, inks.MUTED)]

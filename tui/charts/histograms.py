@@ -1,0 +1,70 @@
+"""Draws how a series' newest values are distributed."""
+
+import numpy as np
+
+from mltop.sessions.plotting.figures import Histogram, Sample, histogram, latest_sample
+from mltop.sessions.plotting.pieces import split
+from mltop.sessions.plotting.ticks import linear_ticks
+from mltop.sessions.text import number, quantity
+from mltop.tui.charts import inks
+from mltop.tui.charts.captions import round_name, sample_summary
+from mltop.tui.charts.frame import Area, Look, draw_message, draw_title, draw_x_labels, draw_y_axis
+from mltop.tui.charts.grid import Grid
+from mltop.tui.charts.plots import LinePlot
+from mltop.tui.charts.state import YOptions
+from mltop.tui.charts.uprights import upright_labels, uprights
+
+_GUTTER = 4
+
+
+def draw_histogram(grid: Grid, plot: LinePlot, options: YOptions, look: Look) -> None:
+    """Of the plot's first trace."""
+    trace = plot.traces[0]
+    sample = latest_sample(trace.series, split(trace.series, trace.run.steps).kept())
+    parts = sample_summary(sample, plot.unit)
+    if name := " ".join(filter(None, (trace.label, round_name(sample)))):
+        parts.insert(1, [(name, inks.MUTED)])
+    counted = f"{'newest ' if sample.partial else ''}{number(len(sample.values))} samples"
+    if not len(sample.values):
+        draw_title(grid, look, plot.title, parts)
+        draw_message(grid, "No samples yet")
+        return
+
+    labelled = grid.height >= 6
+    area = Area(_GUTTER + 2, 1 + labelled, grid.width - _GUTTER - 3, grid.height - 2 - labelled)
+    wide = max(1, min(int(area.width / (2 * len(sample.values) ** 0.5)), area.width // 8))
+    area = Area(area.left, area.top, area.width // wide * wide, area.height)
+    found = histogram(sample, area.width // wide, outliers=options.outliers)
+    beyond = f"{number(found.beyond)} more up to {quantity(float(sample.values[-1]), plot.unit)}"
+    draw_title(grid, look, plot.title, parts, [counted, beyond] if found.beyond else [counted])
+
+    top = max(float(found.counts.max()), 1.0)
+    colour = (
+        trace.models.index(model)
+        if (model := str(sample.marks.get("model"))) in trace.models
+        else trace.colour
+    )
+    grid.paste(
+        area.left, area.top, uprights(np.repeat(found.counts / top, wide), area.height), inks.series(colour)
+    )
+    draw_y_axis(grid, area, upright_labels(top, area.height, least_step=1))
+    ticks = linear_ticks((found.edges[0], found.edges[-1]), max(area.width // 11, 2), plot.unit)
+    draw_x_labels(grid, [(_column(value, found, area), label) for value, label in ticks])
+    _draw_percentiles(grid, area, sample, found, labelled=labelled)
+    if found.beyond:
+        grid.write(area.right - 1, area.bottom - 1, "▸", inks.WARNING)
+
+
+def _column(value: float, found: Histogram, area: Area) -> int:
+    share = (value - found.edges[0]) / (found.edges[-1] - found.edges[0])
+    return area.left + min(int(np.clip(share, 0, 1) * area.width), area.width - 1)
+
+
+def _draw_percentiles(grid: Grid, area: Area, sample: Sample, found: Histogram, *, labelled: bool) -> None:
+    free = area.left
+    for rank, value in sample.percentiles().items():
+        x = _column(value, found, area)
+        grid.underlay(x, area.top, 1, area.height, "┊", inks.MUTED)
+        start = min(max(x - 1, free), area.right - 3)
+        if labelled and free <= start <= x + 1:
+            free = grid.write(start, area.top - 1, f"p{rank}", inks.MUTED) + 1

@@ -1,0 +1,160 @@
+"""Places a plot's traces on a common x axis, and reduces them to a chart's width."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mltop.sessions.model.series import Floats
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.plotting.columns import Columns, reduce
+from mltop.sessions.plotting.limits import opening_value, snug, value_range, with_room_to_grow
+from mltop.sessions.plotting.pieces import Pieces, split
+from mltop.sessions.plotting.rulers import SAMPLE, Ruler, Window, ruler_on
+from mltop.sessions.plotting.smoothing import smooth, suited_weight
+from mltop.tui.charts.plots import LinePlot, Trace
+from mltop.tui.charts.state import XOptions, YOptions
+
+_YOUNG_S = 300
+_QUIET_S = 600  # after which another tool's log is taken to be complete
+
+
+@dataclass(frozen=True)
+class Placed:
+    trace: Trace
+    ruler: Ruler
+    pieces: Pieces
+    kept: Pieces
+
+
+@dataclass(frozen=True)
+class Placement:
+    axis: str
+    traces: list[Placed]
+    extent: Window
+    """Where there is data."""
+    whole: Window
+    """The window when not zoomed."""
+    window: Window
+    growing: bool
+    cursor: float | None
+
+
+@dataclass(frozen=True)
+class Layer:
+    placed: Placed
+    colour: int
+    columns: Columns
+    curve: Floats | None = None
+    """Smoothed values, one for each entry."""
+    weight: float = 0.0
+    left_out: bool = False
+
+
+def place(plot: LinePlot, options: XOptions) -> Placement:
+    """On the axis wanted if every trace has it, else on the first that they share. There must be a trace."""
+    for axis in dict.fromkeys((options.axis or plot.axis, plot.axis, "step", "time", SAMPLE)):
+        linked = axis == options.linked_axis
+        rulers = [
+            ruler_on(axis, one.series, one.run, options.window if linked else None) for one in plot.traces
+        ]
+        if all(rulers):
+            break
+    traces = []
+    for trace, ruler in zip(plot.traces, filter(None, rulers), strict=True):
+        pieces = split(trace.series, trace.run.steps)
+        traces.append(Placed(trace, ruler, pieces, pieces.kept()))
+
+    runs = list({id(trace.run): trace.run for trace in plot.traces}.values())
+    extent = _extent(axis, traces, runs)
+    growing = [run for run in runs if _is_growing(run)]
+    whole = _roomy(axis, extent, growing[0]) if growing else snug(extent)
+    window = options.window if linked and options.window else whole
+    if linked and options.following:
+        window = _followed(window, extent[1])
+    return Placement(axis, traces, extent, whole, window, bool(growing), options.cursor if linked else None)
+
+
+def _extent(axis: str, traces: list[Placed], runs: list[Snapshot]) -> Window:
+    """Steps and tokens reach as far as the run has, so that its charts line up."""
+    extents = [one.ruler.extent(one.pieces) for one in traces]
+    for run in runs if axis in ("step", "tokens") else ():
+        leader = run.steps
+        drawn = any(one.trace.series is leader for one in traces)
+        if leader and not drawn and (ruler := ruler_on(axis, leader, run)):
+            extents.append(ruler.extent(split(leader)))
+    return min(low for low, _ in extents), max(high for _, high in extents)
+
+
+def _is_growing(run: Snapshot) -> bool:
+    if run.state is None and run.loaded >= 1:
+        progress = run.progress
+        complete = progress is not None and progress.fraction == 1
+        return not complete and run.updated is not None and time.time() - run.updated < _QUIET_S
+    return run.active or run.loaded < 1
+
+
+def _roomy(axis: str, extent: Window, run: Snapshot) -> Window:
+    progress = run.progress if axis == "step" else None
+    end = progress.total if progress and progress.unit == "steps" else None
+    return snug(with_room_to_grow(extent, young=(run.end_time or _YOUNG_S) < _YOUNG_S, end=end))
+
+
+def _followed(window: Window, newest: float) -> Window:
+    """Turns by half a page at a time: a window that scrolled would repaint every cell."""
+    low, high = window
+    if low <= newest <= high:
+        return window
+    half = (high - low) / 2
+    shift = float(np.ceil((newest - high) / half)) * half
+    return low + shift, high + shift
+
+
+def layers_of(plot: LinePlot, placement: Placement, width: int, smoothing: float | None) -> list[Layer]:
+    """`width` is in dots."""
+    layers = []
+    for placed in placement.traces:
+        series, ruler = placed.trace.series, placed.ruler
+        if len(placed.kept) < len(placed.pieces):
+            columns = reduce(series, ruler, placed.pieces.left_out(), placement.window, width)
+            layers.append(Layer(placed, placed.trace.colour, columns, left_out=True))
+        for colour, pieces in _by_model(placed):
+            columns = reduce(series, ruler, pieces, placement.window, width)
+            # An average would run from one of a benchmark's rounds into the next.
+            unsmoothed = plot.kind == "level" or placed.trace.held_out or series.marks
+            weight = 0.0 if unsmoothed else suited_weight(columns) if smoothing is None else smoothing
+            curve = smooth(series, pieces, columns, weight) if weight else None
+            layers.append(Layer(placed, colour, columns, curve, weight))
+    return layers
+
+
+def _by_model(placed: Placed) -> Iterator[tuple[int, Pieces]]:
+    trace, kept = placed.trace, placed.kept
+    if not trace.models:
+        yield trace.colour, kept
+        return
+    places = {model: place for place, model in enumerate(trace.models)}
+    colours = np.array([places.get(str(marks.get("model")), 0) for _, marks in trace.series.marks] + [0])
+    for colour in np.unique(colours[kept.mark]).tolist():
+        yield colour, kept.where(colours[kept.mark] == colour)
+
+
+def values_shown(plot: LinePlot, layers: Sequence[Layer], options: YOptions) -> Window | None:
+    """Transformed, as for `value_range`. Points that are left out widen it only if they are near."""
+    outliers = options.outliers or plot.kind == "level"
+    found: dict[bool, list[Window]] = {False: [], True: []}
+    for layer in layers:
+        counts = plot.kind == "metric" and not layer.left_out
+        opening = (
+            opening_value(layer.placed.trace.series, layer.placed.kept, layer.columns) if counts else None
+        )
+        if window := value_range(layer.columns, log=options.log, outliers=outliers, opening=opening):
+            found[layer.left_out].append(window)
+    kept = found[False] or found[True]
+    if not kept:
+        return None
+    low, high = min(low for low, _ in kept), max(high for _, high in kept)
+    reach = np.inf if outliers else high - low
+    ends = [end for window in found[True] for end in window if low - reach <= end <= high + reach]
+    return min([low, *ends]), max([high, *ends])

@@ -1,0 +1,180 @@
+"""Draws a line chart. A pure function of the plot and the options, tested without Textual."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mltop.sessions.plotting.columns import column_of
+from mltop.sessions.plotting.limits import transform
+from mltop.sessions.plotting.rulers import Window
+from mltop.sessions.plotting.ticks import CLOCK, linear_ticks
+from mltop.tui.charts import inks
+from mltop.tui.charts.dots import ACROSS
+from mltop.tui.charts.frame import (
+    Area,
+    Look,
+    draw_lines,
+    draw_message,
+    draw_title,
+    draw_x_labels,
+    draw_y_axis,
+)
+from mltop.tui.charts.grid import Grid
+from mltop.tui.charts.headings import reading_heading, resting_heading
+from mltop.tui.charts.layers import Layer, Placement, layers_of, place, values_shown
+from mltop.tui.charts.marks import moments_of
+from mltop.tui.charts.plots import LinePlot
+from mltop.tui.charts.scale import Scale, exact_scale, round_scale
+from mltop.tui.charts.state import XOptions, YOptions
+from mltop.tui.charts.strokes import Flagging, draw_layers
+
+_LABEL_WIDTHS = {"bytes": 7, "s": 6, "ms": 6, "W": 5}
+_ROOMY_HEIGHT = 11  # from which events get a row of their own
+_LIMIT_REACH = 5  # a limit this many times the peak would flatten the curve, and stays in the title
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """What keys and the mouse need to know of the picture."""
+
+    placement: Placement
+    area: Area
+    layers: list[Layer]
+    scale: Scale | None
+
+    def cell_of(self, position: float) -> int:
+        dot = column_of(np.array(position), self.placement.window, self.area.width * ACROSS)
+        return math.floor(dot + 0.5) // ACROSS
+
+    def position_of(self, cell: float) -> float:
+        low, high = self.placement.window
+        return low + (cell * ACROSS + 0.25) / (self.area.width * ACROSS - 1) * (high - low)
+
+
+def draw_line_chart(grid: Grid, plot: LinePlot, x: XOptions, y: YOptions, look: Look) -> Drawn:
+    """The plot must have a trace, and the grid its border."""
+    placement, size = place(plot, x), (grid.width, grid.height)
+    heading = resting_heading(plot, placement, look, size)
+    drawn = _fit(grid, plot, placement, x, y, top=1 + len(heading.legend))
+    area, layers = drawn.area, drawn.layers
+
+    _draw_data(grid, plot, drawn, look)
+    cell = None if placement.cursor is None else drawn.cell_of(placement.cursor)
+    if cell is not None and 0 <= cell < area.width:
+        grid.underlay(area.left + cell, area.top, 1, area.height, "│", inks.MUTED)
+        heading = reading_heading(plot, placement, layers, cell, look, heading, size)
+    draw_title(grid, look, heading.title, heading.parts, _notes(plot, drawn, y))
+    draw_lines(grid, 2, 1, heading.legend)
+    draw_y_axis(grid, area, drawn.scale.labels if drawn.scale else {})
+    _draw_x_axis(grid, drawn)
+    _draw_events(grid, plot, drawn, cell)
+    return drawn
+
+
+def _fit(grid: Grid, plot: LinePlot, placement: Placement, x: XOptions, y: YOptions, top: int) -> Drawn:
+    """The labels' width depends on the data shown, and that on the width: a good guess spares a second go."""
+    marked = grid.height >= _ROOMY_HEIGHT and bool(moments_of(plot.traces[0].run).events)
+    rows = grid.height - 1 - top - marked
+    gutter = _LABEL_WIDTHS.get(plot.unit, 4)
+    while True:
+        area = Area(gutter + 2, top, grid.width - gutter - 3, rows)
+        layers = layers_of(plot, placement, area.width * ACROSS, x.smoothing)
+        scale = _scale(plot, values_shown(plot, layers, y), y, rows)
+        needed = min(scale.label_width, grid.width // 2) if scale else 0
+        if needed <= gutter:
+            return Drawn(placement, area, layers, scale)
+        gutter = needed
+
+
+def _scale(plot: LinePlot, shown: Window | None, options: YOptions, rows: int) -> Scale | None:
+    if shown is None:
+        return None
+    low, high = shown
+    if plot.kind == "level" and not options.log:
+        near = plot.limit if plot.limit and plot.limit <= high * _LIMIT_REACH else 0.0
+        low, high = min(low, 0.0), max(high, near, plot.top or 0.0)
+    manual = transform(np.array([options.low, options.high], np.float64), log=options.log)
+    if not np.isfinite(manual).any():
+        return round_scale((low, high), rows, plot.unit, log=options.log)
+    low, high = np.where(np.isfinite(manual), manual, (low, high)).tolist()
+    if high <= low:  # the data lies wholly beyond the one end that was given
+        low, high = (
+            (low, low + (abs(low) or 1)) if np.isfinite(manual[0]) else (high - (abs(high) or 1), high)
+        )
+    return exact_scale((low, high), rows, plot.unit, log=options.log)
+
+
+def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
+    area, scale, flagging = drawn.area, drawn.scale, Flagging(grid, drawn.area)
+    if scale is None:
+        positive = any(layer.columns.finite.any() for layer in drawn.layers)
+        anything = any(len(layer.columns) for layer in drawn.layers)
+        draw_message(
+            grid, "No positive values" if positive else "No finite values" if anything else "No data here"
+        )
+    else:
+        if plot.limit and 0 <= (row := float(scale.row_of(np.array(plot.limit)))) < area.height:
+            grid.fill(area.left, area.top + int(row), area.width, 1, "╌", inks.WARNING)
+            grid.write(area.left + 1, area.top + int(row), " limit ", inks.WARNING, area.right)
+        several = len({layer.colour for layer in drawn.layers}) > 1
+        draw_layers(grid, area, scale, drawn.layers, marked=look.colourless and several)
+    for layer in drawn.layers:
+        flagging.flag_nonfinite(layer)
+    for layer in drawn.layers:
+        if scale and not layer.left_out:
+            flagging.flag_outliers(layer, scale)
+    flagging.label()
+
+
+def _notes(plot: LinePlot, drawn: Drawn, options: YOptions) -> list[str]:
+    """Whatever a reader must know to read the picture rightly, the most needed first."""
+    placement, weight = drawn.placement, max((layer.weight for layer in drawn.layers), default=0)
+    dimmed = [layer.placed.pieces for layer in drawn.layers if layer.left_out and len(layer.columns)]
+    notes = {
+        "log": options.log,
+        "zoom": placement.window != placement.whole,
+        "range": options.low is not None or options.high is not None,
+        "outliers": options.outliers,
+        f"smooth {weight:g}": weight,
+        "dashed: eval": plot.overlaid and len({trace.held_out for trace in plot.traces}) > 1,
+        "grey: abandoned": any(pieces.abandoned.any() for pieces in dimmed),
+        "grey: warm-up": any(pieces.warmup.any() for pieces in dimmed),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _draw_x_axis(grid: Grid, drawn: Drawn) -> None:
+    axis, window, area = drawn.placement.axis, drawn.placement.window, drawn.area
+    unit, least = (CLOCK, 0) if axis == "time" else ("", 1 if window[1] - window[0] >= 2 else 0)
+    ticks = linear_ticks(window, max(area.width // 10, 2), unit, least)
+    widest = max((len(label) for _, label in ticks), default=0)
+    if (widest + 4) * (len(ticks) - 1) > area.width:
+        ticks = linear_ticks(window, max(area.width // (widest + 4), 1), unit, least)
+    labels = [(area.left + drawn.cell_of(value), label) for value, label in ticks]
+    draw_x_labels(grid, labels, "" if axis == "time" else axis)
+
+
+def _draw_events(grid: Grid, plot: LinePlot, drawn: Drawn, cursor: int | None) -> None:
+    """In the row under the data, where the one at the crosshair is spelt out; else on the border."""
+    run, area, placement = plot.traces[0].run, drawn.area, drawn.placement
+    moments = moments_of(run)
+    if not moments.events:
+        return
+    positions = moments.positions(placement.axis, run, placement.window)
+    cells = np.floor(column_of(positions, placement.window, area.width * ACROSS) + 0.5) // ACROSS
+    seen = np.flatnonzero((cells >= 0) & (cells < area.width))
+    roomy, found = (
+        area.bottom < grid.height - 1,
+        dict(zip(cells[seen].astype(int).tolist(), seen.tolist(), strict=True)),
+    )
+    for cell, index in found.items():
+        glyph, ink = moments.glyph(index)
+        if roomy or (ink != inks.DIM and grid.codes[area.bottom, area.left + cell] == ord("─")):
+            grid.write(area.left + cell, area.bottom, glyph, ink)
+    if roomy and cursor in found:
+        text, x = f" {moments.describe(found[cursor])} ", area.left + cursor + 1
+        if cursor > area.width / 2:
+            text = text if len(text) <= cursor else f"{text[: cursor - 2]}… "
+            x -= len(text) + 1
+        grid.write(x, area.bottom, text, inks.TEXT, area.right)

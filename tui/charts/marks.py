@@ -1,0 +1,72 @@
+"""Checkpoints, phases and alerts along a chart's x axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.model.series import Floats, Series
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.plotting.rulers import Window, ruler_on
+from mltop.tui.charts import inks
+from mltop.tui.charts.inks import Span
+
+# A later kind hides an earlier one in the same cell.
+_GLYPHS: tuple[Span, ...] = (("╵", inks.DIM), ("◆", inks.GOOD), ("!", inks.WARNING))
+_PHASE, _CHECKPOINT, _ALERT = range(3)
+_REMEMBERED_RUNS = 4
+
+
+@dataclass(frozen=True)
+class Moments:
+    source: Sequence[Event]
+    events: list[Event]
+    ranks: Floats
+    steps: Floats
+    times: Floats
+
+    def positions(self, axis: str, run: Snapshot, window: Window) -> Floats:
+        """NaN where an event has no place on the axis."""
+        found = np.full(len(self.events), np.nan)
+        by_time = Series("", time=self.times, value=self.times, has_times=True)
+        by_step = Series("", step=self.steps, value=self.steps, has_steps=True)
+        for series in (by_time, by_step) if axis == "time" else (by_step, by_time):
+            missing = np.flatnonzero(np.isnan(found) & ~np.isnan(series.value))
+            if len(missing) and (ruler := ruler_on(axis, series, run, window)):
+                found[missing] = ruler.at(missing)
+        return found
+
+    def glyph(self, index: int) -> Span:
+        return _GLYPHS[int(self.ranks[index])]
+
+    def describe(self, index: int) -> str:
+        event = self.events[index]
+        if self.ranks[index] == _ALERT:
+            return str(event.get("text") or event["kind"])
+        return f"{event['kind']} {event.get('name', '')}".strip()
+
+
+_known: list[Moments] = []
+
+
+def moments_of(run: Snapshot) -> Moments:
+    """A long run has many events and rarely a new one, so the last few answers are kept."""
+    for moments in _known:
+        if len(moments.source) == len(run.events) and moments.source[-1:] == run.events[-1:]:
+            return moments
+    ranked = sorted(
+        ((rank, event) for event in run.events if (rank := _rank(event)) is not None),
+        key=lambda pair: pair[0],
+    )
+    events = [event for _, event in ranked]
+    steps, times = (np.array([event.get(axis) for event in events], np.float64) for axis in ("step", "time"))
+    _known.insert(
+        0, Moments(run.events, events, np.array([rank for rank, _ in ranked], np.float64), steps, times)
+    )
+    del _known[_REMEMBERED_RUNS:]
+    return _known[0]
+
+
+def _rank(event: Event) -> int | None:
+    return _ALERT if is_alert(event) else {"phase": _PHASE, "checkpoint": _CHECKPOINT}.get(event["kind"])
