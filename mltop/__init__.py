@@ -1,3 +1,27 @@
-"""The terminal monitor for machine-learning runs."""
+"""The terminal monitor for machine-learning runs.
+
+import mltop
+mltop.init(name="sft", config={"lr": 3e-4}, total_steps=10_000)
+mltop.log({"loss": loss}, step=step)
+mltop.finish()
+"""
 
 __version__ = "0.1.0"
+__all__ = ["Run", "finish", "init", "log"]
+
+TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
+if TYPE_CHECKING:
+    from mltop.api.current import finish, init, log
+    from mltop.api.run import Run
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'mltop' has no attribute {name!r}")
+        from mltop.api import current
+
+        globals().update({one: getattr(current, one) for one in __all__})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

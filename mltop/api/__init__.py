@@ -1,0 +1,1 @@
+"""`mltop.init`, `log` and `finish`, for a script of the user's own."""

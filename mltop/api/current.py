@@ -1,0 +1,171 @@
+"""The process's current run, on which `mltop.log` and `mltop.finish` act."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mltop.api.complaints import Complaints
+from mltop.api.exits import Exits, at_worker_exit
+from mltop.api.run import Run, State
+from mltop.api.values import number, settings
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.joining.entering import Enrolment, join
+from mltop.sessions.joining.member import SESSION_VARIABLE, Member
+from mltop.sessions.joining.places import StorageError
+from mltop.sessions.recorder.tasks import Ending
+from mltop.sessions.store.listing import MAX_NAME_LENGTH, list_sessions, read_entry
+
+__all__ = ["Run", "active_run", "finish", "init", "log"]
+
+_current: Run | None = None
+_starting = threading.RLock()
+_complaints = Complaints()
+
+
+def init(
+    name: str | None = None,
+    config: Any = None,
+    *,
+    total_steps: int | None = None,
+    resume: str | os.PathLike[str] | bool | None = None,
+    alerts: str | Iterable[str] = (),
+    stop_on: str | Iterable[str] = (),
+    on_alert: str | None = None,
+    force: bool = False,
+) -> Run:
+    """Starts a session, or joins the one of `mltop run` or of this launch's other ranks.
+
+    `resume` is a session's id, name or folder; True means the newest of this `name`, if there is one. `force`
+    resumes one that has gone silent on another host. `alerts`, `stop_on` and `on_alert` are as `--alert`,
+    `--stop-on` and `--on-alert`. Bad arguments raise InputError. An unwritable folder only warns.
+    """
+    global _current
+    _check_total(total_steps)
+    options = AlertOptions(_words(alerts), _words(stop_on), on_alert)
+    described = _checked_config(config)
+    name = None if name is None else str(name)
+    with _starting:
+        if _current:
+            _current.finish("finished")
+        enrolment = Enrolment(
+            name=name,
+            default_name=_script_name(),
+            config=described,
+            alerts=options,
+            resume=_session_to_resume(resume, name),
+            force=force,
+        )
+        run = _current = _start(enrolment)
+        run.describe(total_steps=total_steps)
+        _install_hooks()
+        at_worker_exit(run.finish)
+    return run
+
+
+def log(values: Mapping[str, Any], step: Any = None) -> None:
+    """Records numbers by name in the current run. See `Run.log`."""
+    if run := _current or _implied_run():
+        run.log(values, step)
+
+
+def finish(state: State | None = None) -> None:
+    """Ends the current run, if there is one. See `Run.finish`."""
+    if _current:
+        _current.finish(state)
+
+
+def active_run() -> Run | None:
+    return None if _current is None or _current.finished else _current
+
+
+def _start(enrolment: Enrolment) -> Run:
+    complaints = Complaints()
+    try:
+        member = join(enrolment)
+    except (OSError, StorageError) as error:
+        complaints.once("storage", f"{str(error).rstrip('.')}. This run is not being recorded.")
+        return Run(None, complaints)
+    if member.place.hosted and enrolment.alerts != AlertOptions():
+        complaints.once(
+            "alerts", "Under `mltop run`, give it --alert, --stop-on and --on-alert; init's are unused."
+        )
+    return Run(member, complaints, _last_step(member))
+
+
+def _implied_run() -> Run | None:
+    """Inside `mltop run` there is a session already, so `log` needs no `init`."""
+    if os.environ.get(SESSION_VARIABLE):
+        with _starting, suppress(Exception):
+            return _current or init()
+    _complaints.once("init", "log was called before init, and is not recorded.")
+    return None
+
+
+def _last_step(member: Member) -> float:
+    with suppress(OSError, MltopError):
+        if member.attempt > 1 and (progress := read_entry(member.folder).progress):
+            return int(progress.done)
+    return 0
+
+
+def _session_to_resume(resume: str | os.PathLike[str] | bool | None, name: str | None) -> str | None:
+    if resume is None or resume is False:
+        return None
+    if resume is not True:
+        return os.fspath(resume)
+    if not name:
+        raise InputError("resume=True continues the newest session of this name, so it needs a name.")
+    return next((str(entry.path) for entry in list_sessions() if entry.name == name), None)
+
+
+def _checked_config(config: Any) -> Mapping[str, Any]:
+    found = {} if config is None else settings(config)
+    if not isinstance(found, Mapping):
+        raise InputError(f"config takes a dict, a dataclass or a namespace, not a {type(config).__name__}.")
+    return found
+
+
+def _check_total(total_steps: Any) -> None:
+    with suppress(TypeError, ValueError, RuntimeError):
+        if total_steps is None or 0 < number(total_steps) < float("inf"):
+            return
+    raise InputError(f"total_steps takes a number above 0, or None, not {total_steps!r}.")
+
+
+def _words(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _script_name() -> str:
+    path = Path(sys.argv[0] if sys.argv else "")
+    name = path.parent.name if path.stem == "__main__" else path.stem
+    return "script" if not name or name.startswith("-") else name[:MAX_NAME_LENGTH]
+
+
+@cache
+def _install_hooks() -> None:
+    Exits(_on_exception, _on_exit)
+    os.register_at_fork(after_in_child=_on_fork)
+
+
+def _on_exception(error: BaseException) -> None:
+    if _current:
+        _current.end_with(error)
+
+
+def _on_exit(ending: Ending) -> None:
+    if _current:
+        _current.end(ending, provisional=ending.state == "finished")
+
+
+def _on_fork() -> None:
+    global _starting
+    _starting = threading.RLock()
+    if _current:
+        _current.after_fork()

@@ -1,0 +1,79 @@
+"""Finds out how a script ends when it does not call `finish`."""
+
+import atexit
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from mltop.sessions.recorder.tasks import Ending
+from mltop.sessions.reporting.failures import ending_for
+
+
+def ending_of(error: BaseException | None) -> Ending:
+    if error is None or isinstance(error, GeneratorExit | StopIteration):
+        return Ending()
+    if isinstance(error, KeyboardInterrupt):
+        return Ending("stopped", text="Interrupted.")
+    if not isinstance(error, SystemExit):
+        return ending_for(error)
+    # Lightning, among others, turns Ctrl-C into an exit with status 1.
+    if isinstance(error.__context__, KeyboardInterrupt):
+        return ending_of(error.__context__)
+    if error.code is None or error.code == 0:
+        return Ending()
+    if isinstance(error.code, int):
+        return Ending("failed", "exit", f"Exited with status {error.code}.", error.code)
+    return Ending("failed", "exit", f"Exited: {str(error.code)[:400]}", 1)
+
+
+def at_worker_exit(callback: Callable[[], None]) -> None:
+    """A process of multiprocessing's runs neither `atexit` nor `sys.excepthook`."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, callback, exitpriority=0)
+
+
+class Exits:
+    """Installs itself for good, since taking a hook out would also take out any that came after it."""
+
+    def __init__(
+        self, on_exception: Callable[[BaseException], None], on_exit: Callable[[Ending], None]
+    ) -> None:
+        self._on_exception, self._next_hook, self._next_exit = on_exception, sys.excepthook, sys.exit
+        self.ending = Ending()
+        sys.excepthook, sys.exit = self._excepthook, self._exit
+        atexit.register(lambda: on_exit(self.ending))
+
+    def _excepthook(self, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        try:
+            self._next_hook(kind, error, traceback)
+        finally:
+            if not hasattr(sys, "ps1"):  # at a prompt, a mistyped line ends nothing
+                self._on_exception(error)
+
+    def _exit(self, status: Any = None, /) -> NoReturn:
+        """Python tells `atexit` nothing of the status."""
+        try:
+            self._next_exit(status)
+        except SystemExit as error:
+            if threading.current_thread() is threading.main_thread():
+                self.ending = ending_of(error)
+                error.__dict__["_mltop"] = _Witness(self, self.ending)
+            raise
+
+
+class _Witness:
+    """Dies with its SystemExit. If Python code is running then, the exception was caught and ends nothing."""
+
+    def __init__(self, exits: Exits, ending: Ending) -> None:
+        self._exits, self._ending = exits, ending
+
+    def __del__(self) -> None:
+        if sys._getframe().f_back is not None and self._exits.ending is self._ending:
+            self._exits.ending = Ending()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return tuple, ()  # a process pool may pickle the exception

@@ -1,0 +1,173 @@
+"""A script's handle on its session."""
+
+import math
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic, sleep
+from types import TracebackType
+from typing import Any, Literal, Self
+
+from mltop.api.complaints import Complaints
+from mltop.api.exits import at_worker_exit, ending_of
+from mltop.api.values import Deferred, flatten, number, settings
+from mltop.api.writer import Writer
+from mltop.sessions.format.events import FINAL_STATES, plain
+from mltop.sessions.joining.engine import keep_traceback
+from mltop.sessions.joining.entering import wait_until_listed
+from mltop.sessions.joining.member import Member
+from mltop.sessions.recorder.tasks import Ending
+
+State = Literal["finished", "stopped", "failed"]
+
+MAX_PENDING_VALUES = 500_000
+_ROW_OVERHEAD = 5  # a row takes the room of this many values
+_CROWDED_VALUES = MAX_PENDING_VALUES // 2
+
+
+class Run:
+    """What `mltop.init` returns. No method raises or hangs, and any thread may call them."""
+
+    def __init__(self, member: Member | None, complaints: Complaints, last_step: float = 0) -> None:
+        """Without a `member` nothing is recorded."""
+        self.path: Path | None = member and member.folder
+        """The session's folder."""
+        self.id: str | None = member and member.folder.name
+        self.rank = member.rank if member else 0
+        self.finished = False
+        self._member, self._complaints = member, complaints
+        self._pid = os.getpid()
+        self._writer = Writer(lambda: member, complaints, last_step) if member else None
+
+    def log(self, values: Mapping[str, Any], step: Any = None) -> None:
+        """Records numbers by name. With no `step`, the last one given is used, or calls are counted."""
+        try:
+            writer = self._writer or self._late_writer()
+            if writer is None:
+                return
+            row, is_deferred = {**values}, False
+            for name, value in row.items():
+                if type(value) is not float or type(name) is not str:
+                    row, is_deferred = self._converted(row)
+                    break
+            if type(step) is not int and step is not None:
+                step = self._converted_step(step)
+            pending = writer.pending
+            if len(pending) * (len(row) + _ROW_OVERHEAD) < _CROWDED_VALUES or self._has_room(
+                writer, len(row)
+            ):
+                pending.append((monotonic(), step, row, is_deferred))
+        except Exception as error:
+            self._complain("call", f"log takes a dict of names and numbers, and left this call out: {error}.")
+
+    def describe(
+        self,
+        *,
+        config: Any = None,
+        total_steps: int | None = None,
+        units: Mapping[str, str] | None = None,
+    ) -> None:
+        """Adds what was not known at `init`. A unit is "s", "bytes", "%", "tokens/s" or any word."""
+        try:
+            prefix = f"rank{self.rank}/" if self.rank else ""
+            if units:
+                self._event("meta", units={prefix + str(name): str(unit) for name, unit in units.items()})
+            if config is not None and not self.rank:
+                self._event("meta", config=plain(dict(settings(config))))
+            if total_steps and not self.rank:
+                self._event("progress", done=None, total=number(total_steps), unit="steps", label="")
+        except Exception as error:
+            self._complain("description", f"Left out a description of the run: {error}.")
+
+    def checkpoint_saved(self, path: str | os.PathLike[str], step: int | None = None) -> None:
+        """Marks a checkpoint on the run's timeline."""
+        with suppress(Exception):
+            known = None if step is None else number(step)
+            self._event("checkpoint", name=Path(path).name, path=str(Path(path).absolute()), step=known)
+
+    def finish(self, state: State | None = None) -> None:
+        """With no `state`, an exception that is being raised, as around a `finally`, fails the run."""
+        if state in FINAL_STATES:
+            self.end(Ending(state))
+        else:
+            self.end_with(sys.exception())
+
+    def end_with(self, error: BaseException | None) -> None:
+        """Ends the run as that exception would end the script."""
+        with suppress(Exception):
+            self.end(ending_of(error), error)
+
+    def end(self, ending: Ending, error: BaseException | None = None, *, provisional: bool = False) -> None:
+        writer, self._writer, self.finished = self._writer, None, True
+        is_fork = os.getpid() != self._pid
+
+        def last_words(member: Member) -> None:
+            if is_fork:
+                member.stream.close()
+                return
+            if isinstance(error, Exception) and ending.state == "failed":
+                keep_traceback(member, error)
+            member.leave(ending, provisional=provisional)
+            if not member.stream.error:
+                wait_until_listed(member)
+
+        if writer:
+            writer.close(last_words)
+
+    def after_fork(self) -> None:
+        """The parent writes what is pending. The child gets a stream of its own if it ever logs."""
+        self._writer = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: TracebackType | None) -> None:
+        self.end_with(error)
+
+    def __repr__(self) -> str:
+        return f"<mltop.Run {self.id or 'not recorded'}>"
+
+    def _late_writer(self) -> Writer | None:
+        if self.finished:
+            self._complaints.once("finished", "log was called after finish, and is not recorded.")
+        elif parent := self._member:
+            self._writer = Writer(
+                lambda: Member(parent.place, parent.clock, rank=parent.rank, size=parent.size),
+                self._complaints,
+            )
+            at_worker_exit(self.finish)
+        return self._writer
+
+    def _converted(self, values: Mapping[Any, Any]) -> tuple[dict[str, Any], bool]:
+        row: dict[str, Any] = {}
+        if refused := flatten(values, row):
+            self._complain("values", f"Left out {refused[0][:60]!r}, and whatever else is not one number.")
+        return row, Deferred in map(type, row.values())
+
+    def _converted_step(self, step: Any) -> float | None:
+        with suppress(Exception):
+            if math.isfinite(found := number(step)):
+                return int(found) if found == int(found) else found
+        self._complain("step", f"A step must be a finite number, so a {type(step).__name__} was left out.")
+        return None
+
+    def _has_room(self, writer: Writer, count: int) -> bool:
+        if not writer.is_stuck():
+            sleep(0.0002)  # a loop that does nothing but log lends the writer the GIL, and so loses nothing
+        if len(writer.pending) * (count + _ROW_OVERHEAD) < MAX_PENDING_VALUES:
+            return True
+        thread = threading.get_ident()
+        writer.refusals[thread] = writer.refusals.get(thread, 0) + count
+        self._complaints.once("storage", f"{self.path} is not keeping up, so samples are being dropped.")
+        return False
+
+    def _event(self, kind: str, **fields: Any) -> None:
+        if self._writer and self._member and len(self._writer.pending) < MAX_PENDING_VALUES // _ROW_OVERHEAD:
+            self._writer.pending.append({"kind": kind, "time": self._member.clock.now(), **fields})
+
+    def _complain(self, topic: str, text: str) -> None:
+        if self._complaints.once(topic, text):
+            self._event("warning", text=text)

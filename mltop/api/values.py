@@ -1,0 +1,89 @@
+"""Turns what a script logs into plain numbers, so that nothing of the caller's is kept."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from mltop.sessions.format.events import MAX_NESTING
+
+_EXACT = 2**53
+
+
+class Deferred:
+    """A number on its way from a CUDA device. Reading it at once would make the caller wait for the GPU."""
+
+    def __init__(self, tensor: Any) -> None:
+        torch = sys.modules["torch"]
+        # The copy is queued behind the work that computes the value, and before any that changes it.
+        self._copy = tensor.detach().to("cpu", non_blocking=True)
+        self._copied = torch.cuda.Event(blocking=True)
+        self._copied.record(torch.cuda.current_stream(tensor.device))
+
+    def read(self) -> float:
+        self._copied.synchronize()
+        return number(self._copy.item())
+
+
+def number(value: Any) -> float:
+    """Raises for anything but one real number. Integers stay integers, which are shorter to write."""
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int):
+        return int(value) if -_EXACT <= value <= _EXACT else float(value)
+    if isinstance(value, str | bytes):
+        raise TypeError("text is not a number")
+    # An MLX array is evaluated here, since only the thread that made it may do that.
+    found = value.item() if hasattr(value, "item") else value
+    if isinstance(found, complex | str | bytes):
+        raise TypeError("not a real number")
+    return number(found) if isinstance(found, int) else float(found)
+
+
+def flatten(values: Mapping[Any, Any], row: dict[str, Any], prefix: str = "", depth: int = 0) -> list[str]:
+    """Fills `row`, joining nested names with `/`. Returns the names whose values are not numbers."""
+    refused = []
+    for key, value in list(values.items()):
+        name = prefix + str(key)
+        if type(value) is float:
+            row[name] = value
+        elif type(value) is not int and isinstance(value, Mapping):
+            is_too_deep = depth >= MAX_NESTING // 8  # also ends a dict that contains itself
+            refused += [name] if is_too_deep else flatten(value, row, name + "/", depth + 1)
+        elif value is not None:
+            try:
+                row[name] = Deferred(value) if _is_on_gpu(value) else number(value)
+            except Exception:
+                refused.append(name)
+    return refused
+
+
+def settings(config: Any, depth: int = 0) -> Any:
+    """A config in any of its usual forms: a mapping, a dataclass, a namespace, or one with `to_dict`."""
+    if config is None or isinstance(config, str | int | float | type) or depth >= MAX_NESTING // 8:
+        return config
+    if isinstance(config, Mapping):
+        return {str(key): settings(value, depth + 1) for key, value in config.items()}
+    if isinstance(config, list | tuple) or type(config).__name__ == "ListConfig":
+        return [settings(value, depth + 1) for value in config]
+    if _is_large_array(config):
+        return f"array of shape {tuple(config.shape)}"
+    for method in ("to_dict", "model_dump"):
+        if callable(getattr(config, method, None)):
+            return settings(getattr(config, method)(), depth + 1)
+    if dataclasses.is_dataclass(config):
+        return settings(
+            {one.name: getattr(config, one.name, None) for one in dataclasses.fields(config)}, depth + 1
+        )
+    if type(config).__name__.endswith("Namespace") or (not depth and hasattr(config, "__dict__")):
+        return settings(vars(config), depth + 1)
+    return config
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return getattr(value, "is_cuda", False) is True and value.numel() == 1
+
+
+def _is_large_array(value: Any) -> bool:
+    shape = getattr(value, "shape", None)
+    return isinstance(shape, tuple) and (len(shape) > 1 or any(length > 100 for length in shape))

@@ -1,0 +1,149 @@
+"""The thread that takes what a script logs to its stream. Only this thread ever waits for the disk."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from mltop.api.complaints import Complaints
+from mltop.api.values import Deferred
+from mltop.sessions.format.events import MAX_SERIES, Event, column
+from mltop.sessions.joining.member import Member
+from mltop.sessions.reporting.batching import Sample, batch
+from mltop.sessions.reporting.reporter import FLUSH_INTERVAL_S
+
+Entry = tuple[float, Any, dict[str, Any], bool] | Event
+"""`time.monotonic()`, step, values, and whether any of them is Deferred; or another event."""
+
+_CHUNK_VALUES = 10_000
+_STUCK_S = 1.0
+_EXIT_PATIENCE_S = 5.0
+_MAX_NAME_LENGTH = 500
+
+
+class Writer:
+    def __init__(
+        self, open_member: Callable[[], Member], complaints: Complaints, last_step: float = 0
+    ) -> None:
+        self.pending: deque[Entry] = deque()
+        self.refusals: dict[int, int] = {}
+        """By thread, so that counting needs no lock: how many values found no room in `pending`."""
+        self._open_member, self._complaints = open_member, complaints
+        self._step, self._counts_steps = last_step, True
+        self._names: set[str] = set()
+        self._dropped = self._dropped_told = 0
+        self._busy_since: float | None = None
+        self._last_words: Callable[[Member], None] | None = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="mltop-writer", daemon=True)
+        self._thread.start()
+
+    def is_stuck(self, patience_s: float = _STUCK_S) -> bool:
+        since = self._busy_since
+        return not self._thread.is_alive() or (since is not None and time.monotonic() - since > patience_s)
+
+    def close(self, last_words: Callable[[Member], None]) -> None:
+        """Waits for as long as the thread gets on, and no longer."""
+        self._last_words = last_words
+        self._closing.set()
+        while not self.is_stuck(_EXIT_PATIENCE_S):
+            self._thread.join(0.05)
+        if self._thread.is_alive():
+            self._complaints.once("storage", "The file system does not answer, so the last samples are lost.")
+
+    def _run(self) -> None:
+        try:
+            self._busy_since = time.monotonic()
+            member = self._open_member()
+            self._busy_since = None
+            while not self._closing.wait(FLUSH_INTERVAL_S):
+                self._flush(member)
+            self._flush(member)
+            self._busy_since = time.monotonic()
+            if self._last_words:
+                self._last_words(member)
+        except Exception as error:
+            self._complaints.once("storage", f"Cannot record any more: {error}. The run goes on.")
+
+    def _flush(self, member: Member) -> None:
+        left = len(self.pending)
+        while left or member.stream.error or self._uncounted_drops():
+            self._busy_since = time.monotonic()
+            entries = self._take(left)
+            left -= len(entries)
+            try:
+                self._write(member, entries)
+            except MemoryError:
+                self._dropped += sum(len(entry[2]) for entry in entries if isinstance(entry, tuple))
+                time.sleep(FLUSH_INTERVAL_S)
+            self._busy_since = None
+            if not left:
+                return
+
+    def _take(self, most: int) -> list[Entry]:
+        entries: list[Entry] = []
+        room = _CHUNK_VALUES
+        while len(entries) < most and room > 0:
+            entries.append(entry := self.pending.popleft())
+            room -= len(entry[2]) if isinstance(entry, tuple) else 1
+        return entries
+
+    def _write(self, member: Member, entries: list[Entry]) -> None:
+        items = [
+            item for entry in entries if (item := self._sample(entry) if isinstance(entry, tuple) else entry)
+        ]
+        events = batch(items, member.clock, f"rank{member.rank}/" if member.rank else "")
+        events = [event for event in events if "kind" in event or self._admit(member, event)]
+        # While the disk is full the count waits here, where it takes no more room as it grows.
+        if not member.stream.error and (count := self._uncounted_drops()):
+            self._dropped_told += count
+            events.append({"kind": "dropped", "time": member.clock.now(), "count": count})
+        member.write(events)
+        if error := member.stream.error:
+            text = f"Cannot write to {member.folder}: {error.strerror}."
+            self._complaints.once(
+                "storage", f"{text} The run goes on, and samples wait in memory while they fit."
+            )
+
+    def _sample(self, entry: tuple[float, Any, dict[str, Any], bool]) -> Sample | None:
+        moment, step, row, is_deferred = entry
+        if is_deferred:
+            row = self._resolved(row)
+        if step is None and "step" in row:
+            step = row.pop("step")
+        if step is None:
+            self._step += self._counts_steps
+        else:
+            self._step, self._counts_steps = step, False
+        return (moment, self._step, row, None) if row else None  # type: ignore[return-value]
+
+    def _resolved(self, row: dict[str, Any]) -> dict[str, Any]:
+        resolved = {}
+        for name, value in row.items():
+            with suppress(Exception):  # a device that has failed
+                resolved[name] = value.read() if isinstance(value, Deferred) else value
+        self._dropped += len(row) - len(resolved)
+        return resolved
+
+    def _admit(self, member: Member, event: Event) -> bool:
+        """Takes out the series past the limits, which would make the whole session unreadable."""
+        values = event["values"]
+        if self._names.issuperset(values):
+            return True
+        fitting = [name for name in values if name not in self._names and len(name) <= _MAX_NAME_LENGTH]
+        # Rank 0 has half of the room, and the other ranks share a quarter.
+        most = MAX_SERIES // 4 // max(member.size - 1, 1) if member.rank else MAX_SERIES // 2
+        new = fitting[: max(most - len(self._names), 0)]
+        self._names.update(new)
+        if new and member.place.hosted:
+            member.event("series", names=new)  # so that the same figures, printed, are not recorded twice
+        for name in values.keys() - self._names:
+            self._dropped += len(column(values.pop(name)))
+            limits = f"{most:,} series, with names of up to {_MAX_NAME_LENGTH} characters"
+            self._complaints.once("names", f"Left out {name[:60]!r}: this process may log {limits}.")
+        return bool(values)
+
+    def _uncounted_drops(self) -> int:
+        return self._dropped + sum(self.refusals.copy().values()) - self._dropped_told

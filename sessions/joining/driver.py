@@ -1,0 +1,57 @@
+"""Runs in the recorder of a host whose processes have joined a session by themselves."""
+
+import time
+
+from mltop.sessions.format.identity import Identity
+from mltop.sessions.joining.entering import host_claim
+from mltop.sessions.joining.member import Place
+from mltop.sessions.joining.roster import Roster
+from mltop.sessions.joining.stopping import Stopper
+from mltop.sessions.recorder.recording import Recording
+from mltop.sessions.recorder.tasks import Ending
+
+_POLL_S = 0.25
+_LATECOMER_S = 30.0
+
+
+def drive(recording: Recording, starter: Identity, size: int, agent: Identity | None) -> Ending:
+    roster, stopper, owner = Roster(recording), Stopper(recording), recording.job.owner
+    busy = time.monotonic()
+    while True:
+        roster.update()
+        if owner:
+            roster.give_up_on_silent_hosts()
+        going = [peer for peer in roster.peers.values() if peer.going and (owner or peer.local)]
+        stopper.press(peer for peer in going if peer.local and peer.ending is None)
+        # On a full disk not even the starter's first lines may have been written.
+        if going or (not roster.peers and starter.alive):
+            busy = time.monotonic()
+        elif not (
+            owner and time.monotonic() - busy < _LATECOMER_S and _expects(roster, stopper, size, agent)
+        ):
+            break
+        roster.wait(_POLL_S)
+    if not owner:
+        host_claim(Place(recording.folder, recording.attempt)).unlink(missing_ok=True)
+    return _overall(roster, stopper.reason)
+
+
+def _expects(roster: Roster, stopper: Stopper, size: int, agent: Identity | None) -> bool:
+    """Whether a slower rank may yet join a run whose other ranks have finished."""
+    missing = len({peer.rank for peer in roster.peers.values()}) < size
+    return missing and bool(agent and agent.alive) and not stopper.reason and not roster.first_failure()
+
+
+def _overall(roster: Roster, stop_reason: str | None) -> Ending:
+    endings = [peer.ending for peer in roster.peers.values() if peer.ending]
+    failure = roster.first_failure()
+    stopped = next((ending for ending in endings if ending.state == "stopped"), None)
+    if (
+        stop_reason
+        and (failure or stopped)
+        and not (failure and failure.cause in ("exception", "oom", "input"))
+    ):
+        return Ending("stopped", text=stop_reason)
+    if not endings:
+        return Ending("failed", "exit", "The process ended before it could write anything.")
+    return failure or stopped or Ending()

@@ -1,0 +1,116 @@
+"""Decides which session a process writes to, and as which attempt."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mltop.sessions.errors import InputError
+from mltop.sessions.format.identity import Identity
+from mltop.sessions.format.layout import create_folder, is_session, latest_attempt, stream_path
+from mltop.sessions.joining import tickets
+from mltop.sessions.joining.launcher import Launch, Lineage
+from mltop.sessions.joining.member import KEEPER, SESSION_VARIABLE, Place
+from mltop.sessions.model.facts import MALFORMED
+from mltop.sessions.paths import sessions_dir
+from mltop.sessions.readers.lines import read_header
+from mltop.sessions.store.control import post
+from mltop.sessions.store.listing import read_entry
+from mltop.sessions.store.lookup import locate_session
+from mltop.sessions.store.manage import require_over
+
+_CLOSING_S = 15.0
+
+
+class StorageError(InputError):
+    """There is nowhere to record, which is no reason to end the user's job."""
+
+
+def find_place(launch: Launch, workload: str, resume: str | None = None, *, force: bool = False) -> Place:
+    told = _told_folder()
+    running = _running_place(told) if told else None
+    if running and running.hosted:
+        return running
+
+    def open_place(successor: bool) -> Place:
+        """`successor`: these ranks have met before, so whatever is still running is an earlier launch."""
+        if told and (ended := latest_attempt(told)):
+            if not successor and (place := _running_place(told)):
+                return place
+            _is_closed(told, ended)
+            return Place(told, ended + 1)
+        if told:
+            return Place(told)
+        return begin(launch.lineages, workload, resume, force=force)
+
+    place = tickets.meet(launch, open_place) if launch.key else open_place(False)
+    tickets.remember(launch.lineages, place.folder)
+    return place
+
+
+def begin(lineages: Sequence[Lineage], workload: str, resume: str | None, *, force: bool = False) -> Place:
+    """The next attempt of a run that was restarted or is to be resumed, or else a new session."""
+    earlier = tickets.recall(lineages)
+    # A recorder on another host is not waited for: the launcher has ended that attempt.
+    if earlier and _is_closed(earlier, ended := latest_attempt(earlier)):
+        return Place(earlier, ended + 1)
+    if resume is None:
+        return Place(_new_folder())
+    folder = locate_session(resume)
+    ended = latest_attempt(folder)
+    if not read_entry(folder).active:
+        _is_closed(folder, ended)
+    entry = read_entry(folder)
+    require_over(entry, "continue", force=force)
+    if entry.workload and entry.workload != workload and {entry.workload, workload} != {"script", "command"}:
+        raise InputError(f"{entry.name} is a {entry.workload} session, which a {workload} cannot continue.")
+    return Place(folder, ended + 1)
+
+
+def owner_is_alive(folder: Path, attempt: int) -> bool:
+    with suppress(OSError, *MALFORMED):
+        if header := read_header(stream_path(folder, attempt)):
+            return Identity.from_json(header).alive
+    return False
+
+
+def _is_closed(folder: Path, attempt: int) -> bool:
+    """Waits for its recorder, whose last word would otherwise come after the next attempt's first."""
+    deadline = time.monotonic() + _CLOSING_S
+    if owner_is_alive(folder, attempt) and read_entry(folder).state == "finished":
+        post(folder, attempt, "stop")  # it may be waiting for ranks that never came
+    while (alive := owner_is_alive(folder, attempt)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not alive
+
+
+def _new_folder() -> Path:
+    try:
+        return create_folder()
+    except InputError as error:
+        raise StorageError(str(error)) from None
+
+
+def _running_place(folder: Path) -> Place | None:
+    if not is_session(folder) or not tickets.is_going(folder):
+        return None
+    attempt = latest_attempt(folder)
+    return Place(folder, attempt, hosted=stream_path(folder, attempt, KEEPER).exists())
+
+
+def _told_folder() -> Path | None:
+    """A session's folder or id. A new id makes the session, so that any launcher can name one."""
+    text = os.environ.get(SESSION_VARIABLE)
+    if not text:
+        return None
+    if "/" in text and is_session(Path(text)):
+        return Path(text).absolute()
+    if not re.fullmatch(r"\w[\w.-]{0,99}", text):
+        raise InputError(
+            f"{SESSION_VARIABLE}={text} is neither a session's folder nor an id of letters, digits, - and _."
+        )
+    sessions_dir().mkdir(mode=0o700, parents=True, exist_ok=True)
+    (sessions_dir() / text).mkdir(mode=0o700, exist_ok=True)
+    return sessions_dir() / text

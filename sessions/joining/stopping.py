@@ -1,0 +1,74 @@
+"""Passes a stop on to processes that do not read requests."""
+
+import os
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from mltop.sessions.errors import MltopError
+from mltop.sessions.joining.roster import Peer
+from mltop.sessions.recorder.recording import Recording
+from mltop.sessions.store.control import post
+
+KILL_AFTER_S = 600.0
+
+# Seconds after the request, and what is sent then. A hung process never sees its KeyboardInterrupt.
+_LADDERS = {
+    "interrupt": ((0.0, signal.SIGINT), (60.0, signal.SIGTERM), (KILL_AFTER_S, signal.SIGKILL)),
+    "terminate": ((0.0, signal.SIGTERM), (KILL_AFTER_S, signal.SIGKILL)),
+    "interactive": ((0.0, signal.SIGINT),),  # more would cost a notebook its variables
+    "itself": ((KILL_AFTER_S, signal.SIGKILL),),
+}
+
+
+class Stopper:
+    """Make it in the recorder's main thread."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._asked: float | None = None
+        self._killing = False
+        self._signalled = (0.0, "")
+        self._sent: set[tuple[int, int]] = set()
+        # A signal to the recorder must not end the user's job. A scheduler signals the job itself.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._note_signal)
+        recording.listeners.append(self._listen)
+        if recording.controls.stop:
+            self._listen("stop")
+
+    @property
+    def reason(self) -> str | None:
+        """Why the run is being stopped, if it is."""
+        if self._asked is not None:
+            return "Killed on request." if self._killing else "Stopped on request."
+        when, name = self._signalled
+        return f"Stopped by {name}." if name and time.monotonic() - when < KILL_AFTER_S else None
+
+    def press(self, peers: Iterable[Peer]) -> None:
+        if self._asked is None:
+            return
+        waited_s = time.monotonic() - self._asked
+        for peer in peers:
+            ladder = ((0.0, signal.SIGKILL),) if self._killing else _LADDERS.get(peer.stopping, ())
+            for after_s, number in ladder:
+                if waited_s >= after_s and (peer.identity.pid, number) not in self._sent:
+                    self._send(peer, number)
+
+    def _send(self, peer: Peer, number: int) -> None:
+        self._sent.add((peer.identity.pid, number))
+        with suppress(OSError):
+            if peer.identity.alive:
+                os.kill(peer.identity.pid, number)
+
+    def _listen(self, action: str) -> None:
+        self._killing |= action == "kill"
+        if action in ("stop", "kill") and self._asked is None:
+            self._asked = time.monotonic()
+            if self._recording.controls.reason:  # an alert's, of which nobody else knows yet
+                with suppress(MltopError):
+                    post(self._recording.folder, self._recording.attempt, "stop")
+
+    def _note_signal(self, number: int, _frame: object) -> None:
+        self._signalled = (time.monotonic(), signal.Signals(number).name)
