@@ -14,10 +14,17 @@ _MEMORY = 12  # in time constants: what came before weighs under 1e-5
 
 def suited_weight(columns: Columns) -> float:
     """A weight that averages over about one column, and so calms the curve without making it lag."""
-    if not len(columns):
+    if len(columns) < 3 or not _is_noisy(columns):
         return 0.0
-    spread = min(np.ptp(columns.x) + 1, len(columns))
+    spread = min(columns.x[-1] - columns.x[0] + 1, len(columns))
     return WEIGHTS[int(np.searchsorted(_POINTS_A_COLUMN, columns.finite.sum() / spread, "right"))]
+
+
+@np.errstate(over="ignore")
+def _is_noisy(columns: Columns) -> bool:
+    """Whether most columns are taller than the trend explains. A learning rate's are not."""
+    heights, rises = (columns.high - columns.low)[1:], np.abs(columns.mean[1:] - columns.mean[:-1])
+    return bool(2 * np.count_nonzero(heights > 1.1 * rises) > np.count_nonzero(columns.finite > 1))
 
 
 def smooth(series: Series, pieces: Pieces, columns: Columns, weight: float) -> Floats:

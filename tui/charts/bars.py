@@ -23,13 +23,16 @@ from mltop.tui.charts.frame import (
 from mltop.tui.charts.grid import Grid, cells, shorten
 from mltop.tui.charts.inks import Phrase, Span
 from mltop.tui.charts.plots import BarPlot
+from mltop.tui.charts.scale import Scale
 from mltop.tui.charts.state import YOptions
-from mltop.tui.charts.uprights import upright_labels, uprights
+from mltop.tui.charts.uprights import upright_scale, uprights
 
 _PARTS = " ▏▎▍▌▋▊▉"
 _WIDEST = 13
-_TALL = 10  # rows, which a few lying bars would leave looking empty
+_CAPTIONED = 6  # the width that a standing bar needs for its value
+_TALL = 12  # rows, which a few lying bars would leave looking empty
 _GUTTER = 5
+_SCALED_UNITS = ("bytes", "s", "ms", "share", "%", "×")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class _Shown:
 
 
 def draw_bars(grid: Grid, plot: BarPlot, options: YOptions, look: Look) -> None:
-    """Lying down with their names and values where those about fill the rows, else standing in groups."""
+    """Standing in groups, unless only lying down leaves room for their values."""
     place = (plot.first + options.form) % len(plot.measures)
     measure, values = plot.measures[place], [bar.values[place] for bar in plot.bars]
     values = [value if value is not None and math.isfinite(value) else None for value in values]
@@ -65,7 +68,8 @@ def draw_bars(grid: Grid, plot: BarPlot, options: YOptions, look: Look) -> None:
     notes = [f"median of {plot.passes} passes"] * (plot.passes > 1)
     notes += [f"{measure.better} is better"] * bool(measure.better)
     rows = grid.height - 2
-    if len(bars) <= rows and (rows < _TALL or len(bars) + len(rounds) > rows / 2):
+    roomy = rows >= _TALL and len(rounds) * (len(plot.models) * _CAPTIONED + 2) <= grid.width - _GUTTER - 3
+    if len(bars) <= rows and not roomy:
         _draw_lying(grid, plot, rounds, measure)
     elif hidden := _draw_standing(grid, plot, rounds, measure, top, look):
         notes.insert(0, f"{hidden} more in Results")
@@ -74,16 +78,12 @@ def draw_bars(grid: Grid, plot: BarPlot, options: YOptions, look: Look) -> None:
 
 
 def _title(measure: Column) -> str:
-    worded = (
-        measure.unit not in ("", "bytes", "s", "ms", "share", "%", "×") and measure.unit not in measure.title
-    )
-    return f"{measure.title} {measure.unit}" if worded else measure.title
+    worded = measure.unit not in _SCALED_UNITS and measure.unit not in measure.title
+    return f"{measure.title}, {measure.unit}" if worded else measure.title
 
 
 def _text(value: float | None, measure: Column) -> str:
-    return quantity(
-        value, measure.unit if _title(measure) == measure.title and measure.unit not in measure.title else ""
-    )
+    return quantity(value, measure.unit if measure.unit in _SCALED_UNITS else "")
 
 
 def _draw_lying(grid: Grid, plot: BarPlot, rounds: Sequence[list[_Shown]], measure: Column) -> None:
@@ -98,7 +98,7 @@ def _draw_lying(grid: Grid, plot: BarPlot, rounds: Sequence[list[_Shown]], measu
     compared = len(plot.models) > 1
     room = grid.width - 3 - left - max(len(text) for text, _ in captions) - 7 * compared
 
-    y = 1 + (spare > gap * (len(rounds) - 1) + 1)
+    y = 1 + (spare - gap * (len(rounds) - 1)) // 2
     for group in rounds:
         name = shorten(group[0].round, round_width)
         grid.write(2 + round_width - len(cells(name)), y, name, inks.STRONG)
@@ -127,16 +127,13 @@ def _draw_standing(
 ) -> int:
     """Returns how many of the first rounds had no room."""
     entries = [Entry(colour, model) for colour, model in enumerate(plot.models)]
-    legend = (
-        legend_lines(entries, look, grid.width - 4, max(grid.height // 6, 1), "█") if grid.height > 4 else []
-    )
+    legend = legend_lines(entries, look, grid.width - 4, max(grid.height // 6, 1), "■") * (grid.height > 4)
     draw_lines(grid, 2, 1, legend)
-    captioned = grid.height - len(legend) >= 7
-    rows = grid.height - 2 - len(legend) - captioned
-    labels = upright_labels(top, rows, measure.unit)
-    gutter = min(max([_GUTTER, *map(len, labels.values())]), grid.width // 2)
-    area = Area(gutter + 2, 1 + len(legend) + captioned, grid.width - gutter - 3, rows)
-    draw_y_axis(grid, area, labels)
+    first_row = 1 + len(legend) + (grid.height - len(legend) >= 7)  # leaves a row for the tallest's value
+    scale = upright_scale(top, grid.height - 1 - first_row, measure.unit)
+    gutter = min(max(_GUTTER, scale.label_width), grid.width // 2)
+    area = Area(gutter + 2, first_row, grid.width - gutter - 3, scale.rows - 1)
+    draw_y_axis(grid, area, scale.labels)
 
     models = min(len(plot.models), area.width - 1)
     shown = rounds[-max(area.width // (models + 1), 1) :]
@@ -144,32 +141,34 @@ def _draw_standing(
     wide = max(min((slot - 1 - slot // 8) // models, _WIDEST), 1)
     for place, group in enumerate(shown):
         left = area.left + place * slot + (slot - wide * models + 1) // 2
-        for bar in group:
-            if bar.model < models:
-                _draw_upright(
-                    grid, Area(left + bar.model * wide, area.top, wide, rows), bar, measure, look, captioned
-                )
-    middles = [area.left + place * slot + slot // 2 for place in range(len(shown))]
+        for bar in (bar for bar in group if bar.model < models):
+            column = Area(left + bar.model * wide, area.top, wide - (wide > 3), area.height)
+            y = _draw_upright(grid, column, bar, scale, look)
+            for row, (text, ink) in zip(
+                range(y, len(legend), -1), _captions(bar, group[0], measure, column.width), strict=False
+            ):
+                grid.write(column.left + (column.width - len(text)) // 2, row, text, ink)
+    middles = (area.left + place * slot + slot // 2 for place in range(len(shown)))
     draw_x_labels(
         grid, [(x, group[0].round) for x, group in zip(middles, shown, strict=True) if group[0].round]
     )
     return len(rounds) - len(shown)
 
 
-def _draw_upright(grid: Grid, area: Area, bar: _Shown, measure: Column, look: Look, captioned: bool) -> None:
-    ink, width = inks.series(bar.model), area.width - (area.width > 3)
-    codes = uprights(np.full(width, bar.share), area.height)
+def _draw_upright(grid: Grid, area: Area, bar: _Shown, scale: Scale, look: Look) -> int:
+    """Returns the row above it."""
+    codes = uprights(np.full(area.width, bar.value or 0.0), scale)
     if look.colourless:
-        codes[codes == ord("█") if not grid.ascii else codes != 0] = ord(inks.marker(bar.model))
-    grid.paste(area.left, area.top, codes, ink)
-    choices = [_text(bar.value, measure)] + [count(bar.value)] * (
-        measure.unit not in ("bytes", "s", "ms", "share")
-    )
-    text, text_ink = bar.caption(next((text for text in choices if len(text) <= width), ""))
-    if bar.value is None and len(text) > width:
-        text = "×" if text_ink == inks.ERROR else DASH
-    y = area.bottom - 1 - int(np.count_nonzero(codes[:, 0]))
-    if captioned or y >= area.top:
-        grid.write(
-            area.left + (width - len(text)) // 2, y, text, text_ink if bar.value is None else inks.MUTED
-        )
+        codes[codes != 0 if grid.ascii else codes == ord("█")] = ord(inks.marker(bar.model))
+    grid.paste(area.left, area.top, codes, inks.series(bar.model))
+    return area.bottom - 1 - int(np.count_nonzero(codes[:, 0]))
+
+
+def _captions(bar: _Shown, first: _Shown, measure: Column, width: int) -> list[Span]:
+    """From the bar upwards, as far as they fit its width."""
+    texts = [_text(bar.value, measure)] + [count(bar.value)] * (measure.unit not in _SCALED_UNITS)
+    text, ink = bar.caption(next((text for text in texts if len(text) <= width), ""))
+    if len(text) > width:
+        text = "×" if ink == inks.ERROR else DASH
+    ratio = _ratio(bar, first).strip()
+    return [(text, ink), (ratio if text and len(ratio) <= width else "", inks.MUTED)]

@@ -38,7 +38,7 @@ def resting_heading(plot: LinePlot, placement: Placement, look: Look, size: tupl
         name = round_name(latest_sample(first.trace.series, first.kept))
         figures[0][1:1] = [[(name, inks.MUTED)]] if name else []
     models = [Entry(colour, model) for colour, model in enumerate(first.trace.models)]
-    legend = _legend(models, look, size) if len(models) > 1 and size[1] >= 12 else []
+    legend = _legend(models, look, size) if plot.legend and len(models) > 1 and size[1] >= 12 else []
     return Heading(title, _labelled(plot, figures, look), legend)
 
 
@@ -67,12 +67,11 @@ def reading_heading(
         [phrase if own in ("", where) else [phrase[0], (f" at {own}", inks.MUTED)]]
         for own, phrase in readings
     ]
-    parts = _labelled(plot, figures, look)
-    room = size[0] - 6 - len(plot.title)
-    if width_of(heading) + sum(width_of(part) + 3 for part in parts) <= room:
-        return Heading(plot.title, [heading, *parts], resting.legend)
     brief = _labelled(plot, [[phrase[:1]] for _, phrase in readings], look)
-    return Heading(plot.title, [*brief, heading], resting.legend)
+    choices = ([heading, *_labelled(plot, figures, look)], [heading, *brief])
+    room = size[0] - 3 - len(plot.title)
+    parts = next((one for one in choices if sum(width_of(part) + 3 for part in one) <= room), brief)
+    return Heading(plot.title, parts, resting.legend)
 
 
 def _value_of(phrase: Phrase) -> Phrase:

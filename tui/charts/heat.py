@@ -20,7 +20,8 @@ _WIDEST, _TALLEST = 6, 2
 
 
 def height_wanted(plot: HeatPlot) -> int:
-    return min(len(plot.rows), len(plot.rows[0])) + 2
+    rows = min(len(plot.rows), len(plot.rows[0]))
+    return rows * (_TALLEST if rows <= 4 else 1) + 2
 
 
 def draw_heat_map(grid: Grid, plot: HeatPlot, look: Look) -> None:

@@ -12,7 +12,7 @@ from mltop.tui.charts.frame import Area, Look, draw_message, draw_title, draw_x_
 from mltop.tui.charts.grid import Grid
 from mltop.tui.charts.plots import LinePlot
 from mltop.tui.charts.state import YOptions
-from mltop.tui.charts.uprights import upright_labels, uprights
+from mltop.tui.charts.uprights import upright_scale, uprights
 
 _GUTTER = 4
 
@@ -38,16 +38,14 @@ def draw_histogram(grid: Grid, plot: LinePlot, options: YOptions, look: Look) ->
     beyond = f"{number(found.beyond)} more up to {quantity(float(sample.values[-1]), plot.unit)}"
     draw_title(grid, look, plot.title, parts, [counted, beyond] if found.beyond else [counted])
 
-    top = max(float(found.counts.max()), 1.0)
+    scale = upright_scale(max(float(found.counts.max()), area.height / 2), area.height)
     colour = (
         trace.models.index(model)
         if (model := str(sample.marks.get("model"))) in trace.models
         else trace.colour
     )
-    grid.paste(
-        area.left, area.top, uprights(np.repeat(found.counts / top, wide), area.height), inks.series(colour)
-    )
-    draw_y_axis(grid, area, upright_labels(top, area.height, least_step=1))
+    grid.paste(area.left, area.top, uprights(np.repeat(found.counts, wide), scale), inks.series(colour))
+    draw_y_axis(grid, area, scale.labels)
     ticks = linear_ticks((found.edges[0], found.edges[-1]), max(area.width // 11, 2), plot.unit)
     draw_x_labels(grid, [(_column(value, found, area), label) for value, label in ticks])
     _draw_percentiles(grid, area, sample, found, labelled=labelled)

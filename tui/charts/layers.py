@@ -41,7 +41,7 @@ class Placement:
     cursor: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     placed: Placed
     colour: int

@@ -11,6 +11,7 @@ from mltop.sessions.plotting.rulers import Window
 from mltop.sessions.plotting.ticks import CLOCK, linear_ticks
 from mltop.tui.charts import inks
 from mltop.tui.charts.dots import ACROSS
+from mltop.tui.charts.flags import Flagging
 from mltop.tui.charts.frame import (
     Area,
     Look,
@@ -27,10 +28,10 @@ from mltop.tui.charts.marks import moments_of
 from mltop.tui.charts.plots import LinePlot
 from mltop.tui.charts.scale import Scale, exact_scale, round_scale
 from mltop.tui.charts.state import XOptions, YOptions
-from mltop.tui.charts.strokes import Flagging, draw_layers
+from mltop.tui.charts.strokes import Strokes
 
 _LABEL_WIDTHS = {"bytes": 7, "s": 6, "ms": 6, "W": 5}
-_ROOMY_HEIGHT = 11  # from which events get a row of their own
+_ROOMY_HEIGHT = 14  # from which events get a row of their own
 _LIMIT_REACH = 5  # a limit this many times the peak would flatten the curve, and stays in the title
 
 
@@ -118,7 +119,7 @@ def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
             grid.fill(area.left, area.top + int(row), area.width, 1, "╌", inks.WARNING)
             grid.write(area.left + 1, area.top + int(row), " limit ", inks.WARNING, area.right)
         several = len({layer.colour for layer in drawn.layers}) > 1
-        draw_layers(grid, area, scale, drawn.layers, marked=look.colourless and several)
+        Strokes(grid, area, scale, marked=look.colourless and several).draw(drawn.layers)
     for layer in drawn.layers:
         flagging.flag_nonfinite(layer)
     for layer in drawn.layers:

@@ -23,7 +23,7 @@ def bar_plots(runs: Runs) -> list[BarPlot]:
     measures = [column for column in measures if any(is_number(column.value(row)) for _, row in rows)]
     if not measures or measures[0].role != "speed":
         return []
-    title, labels = _round_labels(spec, list(dict.fromkeys(round_of(spec, row) for _, row in rows)))
+    title, labels = round_labels(spec, list(dict.fromkeys(round_of(spec, row) for _, row in rows)))
     order = {key: place for place, key in enumerate(labels)}
     rows.sort(key=lambda pair: (order[round_of(spec, pair[1])], pair[0]))
     sides = [(model, row, measures) for model, row in rows]
@@ -71,7 +71,7 @@ def _twins(measures: Sequence[Column]) -> list[tuple[Column, Column]]:
     return pairs if pairs and measures[0] in pairs[0] else []
 
 
-def _round_labels(spec: TableSpec, rounds: list[Round]) -> tuple[str, dict[Round, str]]:
+def round_labels(spec: TableSpec, rounds: list[Round]) -> tuple[str, dict[Round, str]]:
     """By as few of the round columns as tell the rounds apart."""
     columns, chosen = spec.with_role("round"), list[int]()
     for place in range(len(columns)):

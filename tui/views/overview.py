@@ -1,6 +1,7 @@
 """The charts that tell at a glance how a run is doing."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from textual.geometry import Region, Size
@@ -54,8 +55,11 @@ def choose_plots(runs: Runs, bars: Sequence[BarPlot] = (), heat: Sequence[HeatPl
     if loss.traces:
         yield loss
         bars = ()
+        latency, memory = replace(latency, legend=False), replace(memory, legend=False)
+        others = (replace(plot, legend=False) for plot in others)
     elif bars:
         yield bars[0]
+        latency = replace(latency, legend=False)  # the bars name the colours
     elif not latency.traces:
         yield next(others, None) or _waiting(runs) if _has_own_series(runs) else _waiting(runs)
     yield from (plot for plot in (latency, memory) if plot.traces)

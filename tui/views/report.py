@@ -10,9 +10,9 @@ from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import TableSpec
 from mltop.sessions.text import DASH, one_line, printable, quantity
 from mltop.tui.charts.grid import shorten
-from mltop.tui.views.measured import latest_by_title, listed
+from mltop.tui.views.measured import latest_by_title, listed, round_labels
 from mltop.tui.views.plotted import Runs, run_names
-from mltop.tui.widgets.spans import Line, Span, columns, wrap
+from mltop.tui.widgets.spans import Line, Span, columns, join, wrap
 
 _GAP = 2
 _WIDEST_CELL = 32
@@ -43,8 +43,10 @@ def _results(run: Snapshot, width: int) -> list[list[Line]]:
 def _remarks(spec: TableSpec, rows: Sequence[Row], width: int) -> list[Line]:
     """Reasons and warnings are too long for a cell. Rows that share one are named together."""
     remarks: dict[tuple[str, str], list[str]] = {}
+    title, labels = round_labels(spec, list(dict.fromkeys(round_of(spec, row) for row in rows)))
     for row in rows:
-        name = " ".join([one_line(row.get("model", "")), *(quantity(cell) for cell in round_of(spec, row))])
+        where = f" at {title} {labels[round_of(spec, row)]}" if len(labels) > 1 else ""
+        name = one_line(f"{row.get('model', '')}{where}")
         reasons = [(one_line(row["reason"]), "bad" if _failed(row) else "muted")] if row.get("reason") else []
         for remark in (*reasons, *((one_line(text), "warn") for text in warnings_of(row))):
             remarks.setdefault(remark, []).append(name.strip())
@@ -61,35 +63,51 @@ def _failed(row: Row) -> bool:
 
 
 def table(spec: TableSpec, rows: Sequence[Row], width: int) -> list[Line]:
-    """Columns that do not fit go into further tables below, each beginning with those that name the row."""
+    """If it is too wide, what all rows share moves to a caption, and then columns go to a table below."""
     titles, body = spec.cells([{**row, "reason": None} for row in rows])
     if not titles:
         return []
     if len(rows) == 1:
         return _card(titles, body[0], width)
     shown = [column for column in spec.columns if any(column.value(row) is not None for row in rows)]
-    numeric = [not any(isinstance(column.value(row), str) for row in rows) for column in shown] + [False]
-    grid: list[list[Span]] = [[(shorten(title, _WIDEST_CELL), "muted") for title in titles]]
-    for row, cells in zip(rows, body, strict=True):
-        tone = "bad" if _failed(row) else "" if is_ok(row) else "muted"
-        grid.append([(shorten(cell, _WIDEST_CELL), "muted" if cell == DASH else tone) for cell in cells])
-        if warnings_of(row):
-            grid[-1][0] = (f"{grid[-1][0][0]} !", "warn")
-    naming = [place for place, column in enumerate(shown) if not place or column.role == "round"]
-    lines: list[Line] = []
-    for places in _bands(
-        [max(cell_len(text) for text, _ in column) for column in zip(*grid, strict=True)], naming, width
+    if len(titles) > len(shown) and all(
+        DASH in cells for row, cells in zip(rows, body, strict=True) if not is_ok(row)
     ):
+        titles, body = titles[:-1], [_with_status(cells[:-1], cells[-1]) for cells in body]
+    numeric = [not any(isinstance(column.value(row), str) for row in rows) for column in shown] + [False]
+    grid = [[(shorten(title, _WIDEST_CELL), "muted") for title in titles], *map(_toned, rows, body)]
+    widths = {at: max(cell_len(row[at][0]) for row in grid) for at in range(len(titles))}
+    naming = [at for at, column in enumerate(shown) if not at or column.role == "round"]
+
+    lines: list[Line] = []
+    shared = [at for at in naming if len({row[at][0] for row in grid[1:]}) == 1]
+    if sum(widths.values()) + _GAP * (len(widths) - 1) > width and 0 < len(shared) < len(naming):
+        lines.append(join(((f"{titles[at]} ", "muted"), (body[0][at], "")) for at in shared))
+        naming = [at for at in naming if at not in shared]
+        widths = {at: size for at, size in widths.items() if at not in shared}
+    for band in _bands(widths, naming, width):
         lines += [
+            *columns([[row[at] for at in band] for row in grid], [numeric[at] for at in band], _GAP),
             (),
-            *columns([[row[at] for at in places] for row in grid], [numeric[at] for at in places], _GAP),
         ]
-    return lines[1:]
+    return lines[:-1]
 
 
-def _bands(widths: list[int], naming: list[int], width: int) -> list[list[int]]:
+def _with_status(cells: list[str], status: str) -> list[str]:
+    """A row that went wrong says so in its first empty cell, which saves a column."""
+    place = cells.index(DASH) if status != "ok" else None
+    return [status.replace("oom", "OOM") if at == place else cell for at, cell in enumerate(cells)]
+
+
+def _toned(row: Row, cells: list[str]) -> list[Span]:
+    tone = "bad" if _failed(row) else "" if is_ok(row) else "muted"
+    spans = [(shorten(cell, _WIDEST_CELL), "muted" if cell == DASH else tone) for cell in cells]
+    return [(text, "warn") for text, _ in spans] if warnings_of(row) else spans
+
+
+def _bands(widths: dict[int, int], naming: list[int], width: int) -> list[list[int]]:
     bands = [list(naming)]
-    for place in (place for place in range(len(widths)) if place not in naming):
+    for place in (place for place in widths if place not in naming):
         if (
             len(bands[-1]) > len(naming)
             and sum(widths[at] + _GAP for at in bands[-1]) + widths[place] > width

@@ -40,10 +40,8 @@ class Sheet(Listing[Line]):
         self.action_move(0)
 
     def matching(self, query: str) -> Sequence[Line]:
-        """The first line stays, since it holds the columns' titles."""
-        return self._report[:1] + [
-            line for line in self._report[1:] if query.lower() in text_of(line).lower()
-        ]
+        """The titles of columns stay. They are the only lines of several cells that are all muted."""
+        return [line for line in self._report if query.lower() in text_of(line).lower() or _is_titles(line)]
 
     def row(self, item: Line, width: int) -> Line:
         return item
@@ -64,6 +62,10 @@ class Sheet(Listing[Line]):
 
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()
+
+
+def _is_titles(line: Line) -> bool:
+    return len(line) > 1 and all(tone == "muted" for _, tone in line)
 
 
 class ResultsView(ChartView):
