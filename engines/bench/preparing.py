@@ -16,7 +16,7 @@ C = TypeVar("C", bound=BenchConfig)
 
 
 def settle_preset(runner: Runner, config: C) -> C:
-    """The config with its preset filled in. The session keeps it, so a resume runs the same sweep."""
+    """The config with its preset filled in, which the session then shows."""
     automatic = config.preset == "auto"
     full = _has_accelerator(runner, config) if automatic else config.preset == "full"
     config = config.settled("full" if full else "quick")

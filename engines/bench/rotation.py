@@ -60,6 +60,7 @@ class Rotation:
 
     def run(self) -> Ending:
         """The run fails only if no model came through. Raises Stopped on a stop."""
+        self._describe_models()
         problems = [job.model.problem for job in self.jobs]
         if problems[0] and all(problem == problems[0] for problem in problems):
             return problems[0]
@@ -77,6 +78,16 @@ class Rotation:
         if ending.state == "finished":
             self._runner.report.progress(100, 100, "%")
         return ending
+
+    def _describe_models(self) -> None:
+        found = {
+            job.model.label: {
+                key: getattr(job.model, key) for key in ("source", "revision", "folder", "backend")
+            }
+            for job in self.jobs
+            if not job.model.problem
+        }
+        self._runner.report.describe(environment={"models": found})
 
     def _fingerprint(self, model: Model) -> str:
         settings = {key: value for key, value in self._config.to_json().items() if key not in _INCIDENTAL}

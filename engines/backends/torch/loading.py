@@ -1,6 +1,7 @@
 """Loads transformers models strictly: a weight that is missing is an error, never a random one."""
 
 import pickle
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from mltop.engines.backends.checkpoint import locate_weights, quantisation_metho
 from mltop.engines.backends.interface import LoadOptions
 from mltop.engines.backends.torch_device import Device
 from mltop.sessions.errors import InputError
+
+_BLOCK = re.compile(r"\b(layers?|h)\.\d+\.")
 
 transformers.logging.disable_progress_bar()
 
@@ -66,7 +69,7 @@ def _load(auto: Any, folder: Path, device: Device, options: LoadOptions) -> tupl
         model, found = kind.from_pretrained(None, state_dict=read_weights(weights), **common)
     else:
         model, found = auto.from_pretrained(folder, trust_remote_code=options.trust_remote_code, **common)
-    _require_all_weights(weights or folder, found)
+    _require_all_weights(weights or folder, found, model)
     model = model.to(device.torch).eval()
     device.synchronize()
     return model, f"torch {torch.__version__} {quantisation_method(folder) or dtype_name(model)}"
@@ -95,7 +98,7 @@ def _weights_outside_convention(folder: Path, options: LoadOptions) -> Path | No
     return None if usual else files[0]
 
 
-def _require_all_weights(place: Path, found: Mapping[str, Any]) -> None:
+def _require_all_weights(place: Path, found: Mapping[str, Any], model: Any) -> None:
     # BERT's pooler is often left out, and no vector here passes through it.
     if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
         headless = all("head" in name for name in missing)
@@ -106,3 +109,13 @@ def _require_all_weights(place: Path, found: Mapping[str, Any]) -> None:
             f"The checkpoint {place} does not fit its config.json: {name} has the shape {list(stored)}, "
             f"not {list(wanted)}."
         )
+    # Other tasks' heads and old buffers may be left over, but layers only if they predict ahead.
+    if getattr(model.config, "num_nextn_predict_layers", 0):
+        return
+    blocks = {block[0] for name in model.state_dict() if (block := _BLOCK.search(name))}
+    for name in sorted(found["unexpected_keys"]):
+        block = _BLOCK.search(name)
+        if block and block[0] not in blocks and any(other.startswith(block[1]) for other in blocks):
+            raise InputError(
+                f"The checkpoint {place} does not fit its config.json, which has no place for {name}."
+            )

@@ -1,0 +1,40 @@
+"""Runs a benchmark's worker as mltop runs any: in an engine process, with a queue to a real recorder."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from mltop.engines.launching import launch
+from mltop.engines.options import Config
+from mltop.engines.workloads import Workload
+from mltop.sessions.model.facts import Row
+from mltop.sessions.store.listing import read_entry
+
+
+def run_in_engine(worker: str, config: Config) -> Row:
+    """`worker` is `module:function`. Returns the one row that it reports."""
+    kind = type(config)
+    workload = Workload(
+        name="benchmark", summary="", config=f"{kind.__module__}:{kind.__name__}", worker=worker
+    )
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ.update(MLTOP_DIR=folder, MLTOP_CACHE=folder, PYTHONPATH=str(Path(__file__).parents[1]))
+        session = launch(workload, config)
+        while (entry := read_entry(session)).active:
+            time.sleep(1)
+    if entry.state != "finished":
+        raise SystemExit(f"The run ended as {entry.state}: {entry.detail}")
+    [row] = entry.results
+    return row
+
+
+def alternate(pairs: int, first: Callable[[], Any], second: Callable[[], Any]) -> list[tuple[Any, Any]]:
+    """Each goes first in half of the pairs, so that drift favours neither. One more pair warms up."""
+    results = []
+    for pair in range(pairs + 1):
+        found = {side: side() for side in ((first, second) if pair % 2 else (second, first))}
+        results.append((found[first], found[second]))
+    return results[1:]

@@ -1,0 +1,116 @@
+import json
+import socket
+import threading
+from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlparse
+
+import pytest
+
+from mltop.engines.catalogue.download import needed_files
+from mltop.engines.catalogue.fetch import label_models
+from tests.support import sleeping
+from tests.support.commands import export, mltop
+from tests.support.models import shared_model
+
+COMMIT = "a" * 40
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Serves owner/tiny, and owner/gated without its files."""
+
+    def do_HEAD(self):
+        path = urlparse(self.path).path
+        files = {one.name: one for one in shared_model().iterdir()}
+        status, headers, body = 404, {"X-Error-Code": "RepoNotFound"}, b""
+        if path in ("/api/models/owner/tiny", "/api/models/owner/gated"):
+            siblings = [{"rfilename": name} for name in (*files, "pytorch_model.bin", "onnx/model.onnx")]
+            status, headers, body = (
+                200,
+                {},
+                json.dumps({"id": "x", "sha": COMMIT, "siblings": siblings}).encode(),
+            )
+        elif path.startswith("/owner/gated/"):
+            status, headers = 401, {"X-Error-Code": "GatedRepo"}
+        elif path.startswith("/owner/tiny/resolve/") and (name := path.rpartition("/")[2]) in files:
+            body = files[name].read_bytes()
+            status, headers = 200, {"X-Repo-Commit": COMMIT, "ETag": f'"{sha256(body).hexdigest()}"'}
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    shared_model()
+    sleeping.install(tmp_path / "plugin", monkeypatch)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        for variable in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN"):
+            monkeypatch.delenv(variable, raising=False)
+        yield tmp_path / "hf/hub/models--owner--tiny/snapshots" / COMMIT
+        server.shutdown()
+
+
+@pytest.fixture
+def unplug(monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        yield lambda: monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+
+
+def test_a_download_shows_its_bytes_and_then_serves_with_no_network(hub, unplug, home):
+    mltop("bench", "sleep", "owner/tiny", "--plain")
+    sizes = {path.name: path.stat().st_size for path in hub.iterdir()}
+    assert sizes == {path.name: path.stat().st_size for path in shared_model().iterdir()}
+    lines = [
+        line for path in home.glob("mltop_dir/*/events*.jsonl") for line in path.read_text().splitlines()
+    ]
+    counts = [event for event in map(json.loads, lines) if event.get("unit") == "bytes"]
+    assert counts[0]["done"] < counts[-1]["done"] == counts[-1]["total"] >= sizes["model.safetensors"]
+    assert export()["environment"]["models"]["tiny"]["revision"] == COMMIT
+
+    unplug()
+    mltop("bench", "sleep", "owner/tiny", "--plain")
+    assert {row["status"] for row in export()["results"]} == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("model", "online", "message"),
+    [
+        ("owner/typo", True, "was not found"),
+        ("owner/gated", True, "is gated"),
+        ("owner/tiny", False, "network"),
+    ],
+)
+def test_one_clear_message(hub, unplug, model, online, message):
+    if not online:
+        unplug()
+    done = mltop("bench", "sleep", model, "--plain", code=None)
+    assert done.returncode in (1, 2)
+    assert (done.stdout + done.stderr).count(message) == 1
+    assert export()["state"] == "failed"
+
+
+def test_only_one_form_of_the_weights_is_needed():
+    names = ["config.json", "consolidated.safetensors", "model-1.safetensors", "pytorch_model.bin", "own.py"]
+    names += ["1_Pooling/config.json", "onnx/config.json", "README.md"]
+    assert needed_files(names) == ["config.json", "1_Pooling/config.json", "model-1.safetensors"]
+    assert "own.py" in needed_files(names, remote_code=True)
+    assert needed_files(names, weights_file="pytorch_model.bin")[2:] == ["pytorch_model.bin"]
+
+
+def test_labels_are_unique():
+    models = ["a/gpt2", "b/gpt2", "q4=/models/x", "c/bert", "c/bert", "/hub/models--o--n/snapshots/1f"]
+    assert list(label_models(models)) == ["a/gpt2", "b/gpt2", "q4", "bert", "bert-2", "n"]
+    assert label_models(["/runs/lr=0.1"]) == {"lr=0.1": "/runs/lr=0.1"}

@@ -1,0 +1,140 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+from mltop.engines.extras import missing_modules
+from tests.support.commands import export, mltop
+from tests.support.models import shared_model, tiny_model
+
+
+def decode(*arguments, code=0):
+    done = mltop("bench", "decode", *arguments, "--threads", 1, "--device", "cpu", "--plain", code=code)
+    return done, export()
+
+
+def test_the_first_run_on_a_real_model():
+    done = mltop(
+        "bench", "decode", "HuggingFaceTB/SmolLM2-135M", "--contexts", 32, "--generate", 8, "--plain"
+    )
+    session = export()
+    [row] = session["results"]
+    assert (row["model"], row["status"], row["generated"], row["kv_tokens"]) == ("SmolLM2-135M", "ok", 8, 39)
+    assert 5 < row["perplexity"] < 40
+    assert row["peak_memory_bytes"] > 135e6 * 2
+    assert len(session["series"][session["roles"]["latency"]]["value"]) == 4 * 7
+    assert len(session["series"][session["roles"]["memory"]]["value"]) == 4 * 8
+    table = [line for line in done.stdout.splitlines() if line.startswith(("Model", "SmolLM2-135M "))]
+    assert len(table) == 2 and max(map(len, table)) <= 100
+
+
+def test_rows_and_report_follow_from_the_samples(tmp_path):
+    options = ("--contexts", "16,4096", "--generate", 6, "--batch-size", "1,3", "--warmup", 2, "--repeats", 4)
+    _, session = decode(shared_model(), *options, "--output-dir", tmp_path)
+    rows = {(row["batch_size"], row["context"]): row for row in session["results"]}
+    assert [rows[shape]["status"] for shape in sorted(rows)] == ["ok", "skipped", "ok", "skipped"]
+
+    row, series = rows[3, 16], session["series"]
+    steps, prefills = series["decode/token_latency"]["value"], series["prefill/latency"]["value"]
+    assert (len(steps), len(prefills)) == (2 * 6 * 5, 2 * 6)
+    assert row["token_latency_ms"]["n"] == 20
+    assert row["decode_tokens_per_s"] == pytest.approx(3 / median(steps[-20:]))
+    assert row["decode_tokens_per_s_overall"] == pytest.approx(3 * 20 / sum(steps[-20:]))
+    assert row["prefill_tokens_per_s"] == pytest.approx(16 * 3 / median(prefills[-4:]))
+    assert row["ttft_ms"] == pytest.approx(median(prefills[-4:]) * 1000)
+    assert (row["kv_tokens"], row["backend"], row["fused"], row["peak_allocated_bytes"]) == (
+        21,
+        "torch",
+        False,
+        None,
+    )
+    assert min(row[f"load_{part}_s"] for part in ("import", "weights", "first_forward")) > 0
+
+    report = (tmp_path / "decode.md").read_text()
+    titles = (
+        "| Batch Size | Prefill Length | Decode Length | Prefill tokens/s | Decode tokens/s | Memory (VRAM) |"
+    )
+    assert report.index("Device: CPU") < report.index(row["kernel"]) < report.index(titles)
+    assert re.search(
+        rf"\| 3 \| 16 \| 6 \| [\d.]+ \| {row['decode_tokens_per_s']:.2f} \| \d\.\d\d GB \([\d.]+%\)", report
+    )
+
+
+@pytest.mark.parametrize("backend", ["torch", "mlx"])
+def test_a_memory_limit_makes_a_real_oom_row(tmp_path, backend):
+    if missing_modules(backend):
+        pytest.skip(f"this platform has no {backend}")
+    model = tiny_model(tmp_path / "long", max_position_embeddings=2**22)
+    options = (
+        "--contexts",
+        "4,2048,4000",
+        "--batch-size",
+        "1,8192",
+        "--generate",
+        2,
+        "--repeats",
+        1,
+        "--warmup",
+        0,
+    )
+    _, session = decode(
+        model, *options, "--backend", backend, "--memory-limit", "2G", "--output-dir", tmp_path
+    )
+    rows = sorted(session["results"], key=lambda row: (row["batch_size"], row["context"]))
+    assert [row["status"] for row in rows] == ["ok", "ok", "ok", "ok", "oom", "skipped"]
+    assert rows[0]["memory_share"] == pytest.approx(rows[0]["peak_memory_bytes"] / 2**31)
+    assert "| 8192 | 2048 | 2 | OOM | OOM |" in (tmp_path / "decode.md").read_text()
+
+
+def test_another_environment_needs_no_mltop(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
+    python = tmp_path / "other/bin/python"
+    done, _ = decode(shared_model(), "--python", python, code=None)
+    assert done.returncode and "This needs torch" in done.stderr
+
+    [packages] = tmp_path.glob("other/lib/*/site-packages")
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if not re.search("mltop|textual|orjson|psutil|pynvml", path.name):
+            (packages / path.name).symlink_to(path)
+    assert subprocess.run([python, "-I", "-c", "import mltop"], capture_output=True).returncode
+    _, session = decode(shared_model(), "--python", python, "--contexts", 8)
+    assert [(row["status"], row["generated"]) for row in session["results"]] == [("ok", 8)]
+
+
+def test_a_torch_variant_is_built_once_and_measured_from_the_cache(home):
+    options = (shared_model(), f"other={shared_model(seed=1)}", "--variants", "bf16", "--contexts", 8)
+    _, session = decode(*options)
+    builds = {
+        path: path.stat().st_mtime_ns for path in home.glob("mltop_cache/variants/*/*/model.safetensors")
+    }
+    assert len(builds) == 2
+    assert [row["dtype"] for row in session["results"]] == ["bfloat16"] * 2
+    [table] = [event for event in session["events"] if event["kind"] == "table"]
+    assert [row["model"] for row in table["rows"]] == ["tiny-llama-bf16", "other-bf16"]
+    assert all(16 <= row["bits_per_weight"] < 16.5 and row["perplexity"] > 1 for row in table["rows"])
+
+    decode(options[0], *options[2:])
+    assert builds == {path: path.stat().st_mtime_ns for path in home.glob("mltop_cache/**/model.safetensors")}
+
+
+def test_bad_input_is_named_before_any_model_is_loaded(tmp_path):
+    cut = shutil.copytree(shared_model(), tmp_path / "cut")
+    os.truncate(cut / "model.safetensors", 50_000)
+    for arguments, message in (
+        ([cut], "model.safetensors is corrupt: it has 50,000 bytes"),
+        (
+            [shared_model(), "--contexts", 2048, "--generate", 2],
+            "needs 2049 positions, but its limit is 2048",
+        ),
+        ([shared_model(), "--weights-file", "absent.pt"], "absent.pt is neither a file nor"),
+    ):
+        done, session = decode(*arguments, code=None)
+        assert done.returncode and message in done.stderr
+        assert session["state"] == "failed"
+        assert not any(event["kind"] == "phase" and event["name"] == "load" for event in session["events"])
