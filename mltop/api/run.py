@@ -40,6 +40,7 @@ class Run:
         self.finished = False
         self._member, self._complaints = member, complaints
         self._pid = os.getpid()
+        self._total: float | None = None
         self._writer = Writer(lambda: member, complaints, last_step) if member else None
 
     def log(self, values: Mapping[str, Any], step: Any = None) -> None:
@@ -78,7 +79,8 @@ class Run:
             if config is not None and not self.rank:
                 self._event("meta", config=plain(dict(settings(config))))
             if total_steps and not self.rank:
-                self._event("progress", done=None, total=number(total_steps), unit="steps", label="")
+                self._total = number(total_steps)
+                self._event("progress", done=None, total=self._total, unit="steps", label="")
         except Exception as error:
             self._complain("description", f"Left out a description of the run: {error}.")
 
@@ -110,6 +112,8 @@ class Run:
                 return
             if isinstance(error, Exception) and ending.state == "failed":
                 keep_traceback(member, error)
+            if ending.state == "finished" and writer and writer.step + 1 == self._total:  # counted from 0
+                member.event("progress", done=self._total, total=self._total, unit="steps", label="")
             member.leave(ending, provisional=provisional)
             if not member.stream.error:
                 wait_until_listed(member)

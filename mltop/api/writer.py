@@ -31,7 +31,7 @@ class Writer:
         self.refusals: dict[int, int] = {}
         """By thread, so that counting needs no lock: how many values found no room in `pending`."""
         self._open_member, self._complaints = open_member, complaints
-        self._step, self._counts_steps = last_step, True
+        self.step, self._counts_steps = last_step, True
         self._names: set[str] = set()
         self._dropped = self._dropped_told = 0
         self._busy_since: float | None = None
@@ -114,10 +114,10 @@ class Writer:
         if step is None and "step" in row:
             step = row.pop("step")
         if step is None:
-            self._step += self._counts_steps
+            self.step += self._counts_steps
         else:
-            self._step, self._counts_steps = step, False
-        return (moment, self._step, row, None) if row else None  # type: ignore[return-value]
+            self.step, self._counts_steps = step, False
+        return (moment, self.step, row, None) if row else None  # type: ignore[return-value]
 
     def _resolved(self, row: dict[str, Any]) -> dict[str, Any]:
         resolved = {}

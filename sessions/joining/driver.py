@@ -16,7 +16,7 @@ _LATECOMER_S = 30.0
 
 def drive(recording: Recording, starter: Identity, size: int, agent: Identity | None) -> Ending:
     roster, stopper, owner = Roster(recording), Stopper(recording), recording.job.owner
-    busy = time.monotonic()
+    place, busy = Place(recording.folder, recording.attempt), time.monotonic()
     while True:
         roster.update()
         if owner:
@@ -26,20 +26,18 @@ def drive(recording: Recording, starter: Identity, size: int, agent: Identity | 
         # On a full disk not even the starter's first lines may have been written.
         if going or (not roster.peers and starter.alive):
             busy = time.monotonic()
-        elif not (
-            owner and time.monotonic() - busy < _LATECOMER_S and _expects(roster, stopper, size, agent)
-        ):
+        elif not owner or stopper.reason or time.monotonic() - busy > _LATECOMER_S or not _expects_more(roster, size, agent) or place.claim("superseded").exists():
             break
         roster.wait(_POLL_S)
     if not owner:
-        host_claim(Place(recording.folder, recording.attempt)).unlink(missing_ok=True)
+        host_claim(place).unlink(missing_ok=True)
     return _overall(roster, stopper.reason)
 
 
-def _expects(roster: Roster, stopper: Stopper, size: int, agent: Identity | None) -> bool:
+def _expects_more(roster: Roster, size: int, agent: Identity | None) -> bool:
     """Whether a slower rank may yet join a run whose other ranks have finished."""
     missing = len({peer.rank for peer in roster.peers.values()}) < size
-    return missing and bool(agent and agent.alive) and not stopper.reason and not roster.first_failure()
+    return missing and bool(agent and agent.alive) and not roster.first_failure()
 
 
 def _overall(roster: Roster, stop_reason: str | None) -> Ending:

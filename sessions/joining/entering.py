@@ -26,7 +26,6 @@ from mltop.sessions.store.index import read_index
 from mltop.sessions.store.manage import clean_name
 from mltop.sessions.store.timeline import continue_timeline
 
-_CLAIMS = "claims"
 _ordinals = itertools.count()
 
 
@@ -70,14 +69,14 @@ def join(enrolment: Enrolment, launch: Launch | None = None) -> Member:
 
 
 def claim_host(place: Place) -> bool:
-    (place.folder / _CLAIMS).mkdir(mode=0o700, exist_ok=True)
+    host_claim(place).parent.mkdir(mode=0o700, exist_ok=True)
     return claim(host_claim(place))
 
 
 def host_claim(place: Place) -> Path:
     """Containers may share a host's name, but cannot see each other's processes."""
     namespace = "".join(filter(str.isdecimal, Identity.of().namespace))
-    return place.folder / _CLAIMS / f"{place.attempt}-{host_name()}-{namespace}"
+    return place.claim(f"host-{host_name()}-{namespace}")
 
 
 def wait_until_listed(member: Member, patience_s: float = 2.0) -> None:
@@ -110,7 +109,7 @@ def _ensure_recorder(
                 driver="mltop.sessions.joining.driver:drive",
                 arguments={"starter": Identity.of(), "size": member.size, "agent": launch.agent},
                 attempt=place.attempt,
-                owner=not place.hosted and claim(place.folder / _CLAIMS / f"{place.attempt}.owner"),
+                owner=not place.hosted and claim(place.claim("owner")),
                 created=created,
                 alerts=alerts,
                 **description,

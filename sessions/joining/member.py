@@ -17,6 +17,8 @@ SESSION_VARIABLE = "MLTOP_SESSION"
 NAME_VARIABLE = "MLTOP_NAME"
 KEEPER = "command"
 """The writer that `mltop run` keeps beside its command."""
+KILL_AFTER_S = 600.0
+"""How long a process that was asked to stop may take to save."""
 
 Stopping = Literal["interrupt", "terminate", "interactive", "itself"]
 """How a stop reaches the process. `itself` reads the requests, or has a parent that does."""
@@ -28,6 +30,10 @@ class Place:
     attempt: int = 1
     hosted: bool = False
     """Inside `mltop run`, where the command's end is the session's."""
+
+    def claim(self, title: str) -> Path:
+        """An empty file, for something that only one of the attempt's processes may do."""
+        return self.folder / "claims" / f"{self.attempt}-{title}"
 
 
 class Member:

@@ -16,7 +16,6 @@ from mltop.sessions.joining.member import KEEPER, SESSION_VARIABLE, Place
 from mltop.sessions.model.facts import MALFORMED
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.readers.lines import read_header
-from mltop.sessions.store.control import post
 from mltop.sessions.store.listing import read_entry
 from mltop.sessions.store.lookup import locate_session
 from mltop.sessions.store.manage import require_over
@@ -79,8 +78,10 @@ def owner_is_alive(folder: Path, attempt: int) -> bool:
 def _is_closed(folder: Path, attempt: int) -> bool:
     """Waits for its recorder, whose last word would otherwise come after the next attempt's first."""
     deadline = time.monotonic() + _CLOSING_S
-    if owner_is_alive(folder, attempt) and read_entry(folder).state == "finished":
-        post(folder, attempt, "stop")  # it may be waiting for ranks that never came
+    with suppress(OSError):
+        tickets.claim(
+            Place(folder, attempt).claim("superseded")
+        )  # it may be waiting for ranks that never came
     while (alive := owner_is_alive(folder, attempt)) and time.monotonic() < deadline:
         time.sleep(0.05)
     return not alive

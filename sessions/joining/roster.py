@@ -37,6 +37,8 @@ class Peer:
     ending: Ending | None = None
     ended_at: float = 0.0
     provisional: bool = False
+    died: bool = False
+    """It did not say how it ended."""
     series: set[str] = field(default_factory=set)
     """What it has logged. Only a script inside `mltop run` says."""
     counts_steps: bool = False
@@ -119,6 +121,9 @@ class Roster:
                 self._writers[path] = Identity.from_json(event)
             case "member":
                 self._admit(path, int(event["rank"]), str(event["stopping"]))
+            case "command" if self.peers[path.name].local:
+                self._recording.unwatch(self._writers[path].pid)  # the keeper's memory is not the run's
+                self._recording.watch(int(event["pid"]))
             case "series":
                 self.peers[path.name].series.update(map(str, event["names"]))
             case "progress":
@@ -146,7 +151,7 @@ class Roster:
         peer.provisional = False
         if not stands:
             peer.ending = _explain(returncode, oom_kills() > peer.oom_kills)
-            peer.ended_at = self._recording.clock.now()
+            peer.ended_at, peer.died = self._recording.clock.now(), True
             self._recording.report.event("exit", member=name, **ending_fields(peer.ending))
 
 

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from mltop.sessions.errors import MltopError
+from mltop.sessions.joining.member import KILL_AFTER_S
 from mltop.sessions.joining.roster import Peer
 from mltop.sessions.recorder.recording import Recording
 from mltop.sessions.store.control import post
-
-KILL_AFTER_S = 600.0
 
 # Seconds after the request, and what is sent then. A hung process never sees its KeyboardInterrupt.
 _LADDERS = {

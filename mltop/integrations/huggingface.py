@@ -1,0 +1,74 @@
+"""`Trainer(..., callbacks=[MltopCallback()])`"""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from mltop.api.run import Run
+from mltop.integrations.attachment import Attachment
+
+_UNITS = {
+    "train/step_time": "s",
+    "eval/runtime": "s",
+    "summary/train_runtime": "s",
+    "train/train_tokens_per_second": "tokens/s",
+}
+
+
+class MltopCallback(TrainerCallback):  # type: ignore[misc]
+    """Takes the arguments of `mltop.init`. Every rank joins, so that each host is watched, and rank 0 logs."""
+
+    def __init__(self, name: str | None = None, **options: Any) -> None:
+        self._attachment = Attachment({"name": name, **options})
+        self._is_training = False
+        self._step_began = 0.0
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
+        self._is_training = True
+        run = self._run(args)
+        run.describe(config=args, total_steps=state.max_steps, units=_UNITS)
+        if (model_config := getattr(model, "config", None)) is not None:
+            run.describe(config={"model": model_config})
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._step_began = time.perf_counter()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """The Trainer logs every 500 steps by default, which alone would leave progress and stalls unseen."""
+        if state.is_world_process_zero:
+            self._run(args).log(
+                {"train/step_time": time.perf_counter() - self._step_began}, state.global_step
+            )
+
+    def on_log(
+        self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **_: Any
+    ) -> None:
+        run = self._run(args)
+        if logs and state.is_world_process_zero:
+            is_summary = "train_loss" in logs and "train_runtime" in logs
+            run.log({_series(key, is_summary): value for key, value in logs.items()}, state.global_step)
+        if not self._is_training:
+            self._attachment.finish("finished")
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            path = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            self._run(args).checkpoint_saved(path, state.global_step)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._is_training = False
+        self._attachment.finish("finished")
+
+    def _run(self, args: Any) -> Run:
+        return self._attachment.run(args.run_name or Path(args.output_dir or "").name or None)
+
+
+def _series(key: str, is_summary: bool) -> str:
+    """The closing `train_loss` is an average over the whole run, and must not end up on the loss curve."""
+    group, _, rest = key.partition("_")
+    if group in ("eval", "test") and rest:
+        return f"{group}/{rest}"
+    return f"summary/{key}" if is_summary else f"train/{key}"

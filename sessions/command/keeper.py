@@ -1,0 +1,205 @@
+"""The command's parent. It does as little as it can, since the command's terminal dies with it."""
+
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+
+from mltop.sessions.command.child import Child
+from mltop.sessions.command.minder import Minder
+from mltop.sessions.command.order import READY, Order
+from mltop.sessions.format.events import FINAL_STATES
+from mltop.sessions.format.layout import open_output
+from mltop.sessions.joining.member import KEEPER, KILL_AFTER_S, Member, ending_fields
+from mltop.sessions.recorder.deaths import explain_death, shell_status
+from mltop.sessions.recorder.tasks import Ending
+from mltop.sessions.sensors.limits import oom_kills
+from mltop.sessions.store.control import Inbox
+from mltop.sessions.store.index import read_index
+
+FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+_TICK_S = 0.25
+_STRAGGLERS_S = 3.0
+_TAIL_BYTES = 4096
+
+
+class Keeper:
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._signals: deque[int] = deque()
+        self._wakeup = _catch_signals(self._signals)
+        self._member = Member(order.place, order.clock, writer=KEEPER)
+        self._member.enrol("itself")
+        self._inbox = Inbox(order.place.folder, order.place.attempt)
+        self._log = open_output(order.place.folder)
+        self._tail = b""
+        self._has_spilled = self._is_terminating = False
+        self._stop: tuple[float, str] | None = None
+        self._kill_at = float("inf")
+        self._oom_kills = oom_kills()
+
+    def run(self) -> int:
+        """Returns the command's exit status, once the session says how it ended."""
+        try:
+            child = Child(self._order)
+        except OSError as error:
+            status = 127 if isinstance(error, FileNotFoundError) else 126
+            text = f"Cannot run {self._order.words[0]}: {error.strerror}."
+            self._keep(f"mltop: {text}\n".encode(errors="replace"))
+            return self._leave(Ending("failed", "input", text, status), Minder(self._order))
+        self._member.event("command", pid=child.pid)
+        minder = Minder(self._order)
+        returncode = self._attend(child)
+        self._wait_for_stragglers(child, returncode)
+        return self._leave(self._ending(returncode), minder)
+
+    def _attend(self, child: Child) -> int:
+        due = 0.0
+        while (returncode := child.poll()) is None:
+            self._copy_output()
+            if self._signals or time.monotonic() >= due:
+                due = time.monotonic() + _TICK_S
+                self._obey(child)
+        return returncode
+
+    def _wait_for_stragglers(self, child: Child, returncode: int) -> None:
+        """A shell dies of a signal at once, while the script that it started has yet to save."""
+        self._obey(child)
+        if self._is_terminating and returncode in (-signal.SIGTERM, 128 + signal.SIGTERM):
+            child.signal_group(signal.SIGTERM)
+        ended = time.monotonic()
+        while self._copy_output():
+            self._obey(child)
+            if time.monotonic() - ended > (KILL_AFTER_S if self._stop_reason() else _STRAGGLERS_S):
+                return
+
+    def _copy_output(self) -> bool:
+        """False once nobody has the terminal open."""
+        terminal = self._order.terminal[0]
+        ready = select.select([terminal, self._wakeup], [], [], _TICK_S)[0]
+        if self._wakeup in ready:
+            os.read(self._wakeup, 512)
+        if terminal not in ready:
+            return True
+        try:
+            data = os.read(terminal, 2**16)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        self._keep(data)
+        return bool(data)
+
+    def _keep(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        try:
+            while data:
+                data = data[os.write(self._log, data) :]
+        except OSError as error:
+            if not self._has_spilled:
+                self._has_spilled = True
+                self._member.event("warning", text=f"Some output could not be kept: {error.strerror}.")
+            self._spill(data)
+
+    def _spill(self, data: bytes) -> None:
+        """Waits only a little for a reader that has stopped."""
+        spill = self._order.spill
+        with suppress(OSError):
+            while data and spill is not None and select.select([], [spill], [], 0.02)[1]:
+                data = data[os.write(spill, data) :]
+
+    def _obey(self, child: Child) -> None:
+        while self._signals:
+            number = self._signals.popleft()
+            if number in (signal.SIGTERM, signal.SIGINT):
+                self._begin_stop(child, number, f"Stopped by {signal.Signals(number).name}.")
+            else:
+                child.forward(number)
+        for action in self._inbox.poll():
+            self._take_request(child, action)
+        if time.monotonic() >= self._kill_at:
+            child.kill()
+        self._member.write()  # what a full disk refused
+
+    def _take_request(self, child: Child, action: str) -> None:
+        if action == "kill":
+            self._stop, self._kill_at = (time.monotonic(), "Killed on request."), 0.0
+        elif action == "stop" and self._kill_at == float("inf"):
+            self._kill_at = time.monotonic() + KILL_AFTER_S
+            self._begin_stop(child, signal.SIGTERM, "Stopped on request.")
+        elif action == "pause" and not child.paused and not self._stop_reason():
+            child.pause()
+            self._member.event("state", state="paused")
+        elif action == "continue":
+            self._proceed(child)
+
+    def _begin_stop(self, child: Child, number: int, reason: str) -> None:
+        self._stop = (time.monotonic(), reason)
+        self._is_terminating |= number == signal.SIGTERM
+        child.forward(number)
+        self._proceed(child)
+
+    def _proceed(self, child: Child) -> None:
+        if child.paused:
+            child.proceed()
+            self._member.event("state", state="running")
+
+    def _stop_reason(self) -> str | None:
+        """A command may shrug a signal off, and finish hours later."""
+        return self._stop[1] if self._stop and time.monotonic() - self._stop[0] < 2 * KILL_AFTER_S else None
+
+    def _ending(self, returncode: int) -> Ending:
+        if reason := self._stop_reason():
+            return Ending("stopped", text=reason, exit_code=shell_status(returncode))
+        if returncode == 0:
+            return Ending(exit_code=0)
+        killed_for_memory = oom_kills() > self._oom_kills
+        if killed_for_memory and returncode == 128 + signal.SIGKILL:
+            returncode = -signal.SIGKILL  # as a shell in between reports it
+        return explain_death(returncode, self._tail, killed_for_memory)
+
+    def _leave(self, ending: Ending, minder: Minder) -> int:
+        """The recorder ends the session once it has read the last output. If it cannot, we do."""
+        member, details = self._member, ending_fields(ending)
+        minder.look_a_last_time()
+        member.event("exit", member=member.stream.path.name, **details)
+        if not member.stream.error:
+            minder.wait_for_recorder()
+        index = read_index(member.folder)
+        if not (index and index.attempt >= member.attempt and index.state in FINAL_STATES):
+            member.event("state", **details)
+        member.stream.close()
+        return ending.exit_code or 0
+
+
+def _catch_signals(caught: deque[int]) -> int:
+    """Returns a descriptor that becomes readable on any signal, the command's exit included."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    for number in FORWARDED:
+        signal.signal(number, lambda number, _: caught.append(number))
+    for number in (signal.SIGHUP, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    return reading
+
+
+def main(channel: int) -> int:
+    with socket.socket(fileno=channel) as launcher:
+        try:
+            with launcher.makefile("rb") as orders:
+                keeper = Keeper(pickle.load(orders))
+        except OSError as error:
+            launcher.sendall(str(error).encode(errors="replace"))
+            return 1
+        with suppress(OSError):
+            launcher.sendall(READY)
+    return keeper.run()
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1])))

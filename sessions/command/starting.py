@@ -1,0 +1,165 @@
+"""Starts a command under a keeper, with a recorder beside it. Both outlive the caller."""
+
+import os
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.command.order import READY, Order
+from mltop.sessions.command.terminal import open_terminal
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.format import layout
+from mltop.sessions.format.identity import Identity
+from mltop.sessions.format.secrets import mask_command
+from mltop.sessions.joining import tickets
+from mltop.sessions.joining.entering import claim_host
+from mltop.sessions.joining.launcher import lineages_of
+from mltop.sessions.joining.member import NAME_VARIABLE, SESSION_VARIABLE, Place
+from mltop.sessions.joining.places import StorageError, begin
+from mltop.sessions.readers.logs.options import ReadOptions
+from mltop.sessions.recorder.job import Job
+from mltop.sessions.recorder.logout import logout_escape
+from mltop.sessions.recorder.starting import start_recorder
+from mltop.sessions.store.manage import clean_name
+from mltop.sessions.store.timeline import continue_timeline
+
+_SCRIPTS = (".py", ".sh", ".jl", ".R", ".lua")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    words: tuple[str, ...]
+    name: str | None = None
+    resume: str | None = None
+    force: bool = False
+    alerts: AlertOptions = field(default_factory=AlertOptions)
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+
+@dataclass(frozen=True)
+class Started:
+    place: Place
+    keeper: "subprocess.Popen[bytes]"
+    """It exits with the command's status."""
+    offset: int
+    """Where this attempt's output begins."""
+    terminal: int
+    """Bytes written here are the command's keys."""
+    spill: int
+    """Output that a full disk refused can be read here. It ends when the keeper does."""
+
+
+def start_command(command: Command, *, attended: bool) -> Started:
+    """Only an `attended` command can read the keyboard. Raises StorageError if it cannot be recorded."""
+    check_program(command.words[0])
+    name = None if command.name is None else clean_name(command.name)
+    inherited = _inherited_descriptors()
+    lineages = lineages_of([*command.words, name or "", os.environ.get("SLURM_PROCID", "")])
+    place = begin(lineages, "command", command.resume, force=command.force)
+    offset = layout.file_size(place.folder / layout.OUTPUT)
+    created, clock = continue_timeline(place.folder, place.attempt)
+    job = _job(command, place, name, created, offset)
+    try:
+        claim_host(place)
+        start_recorder(place.folder, job)
+    except (OSError, MltopError) as error:
+        if place.attempt == 1 and layout.RECORDER_LOG not in str(error):
+            shutil.rmtree(place.folder, ignore_errors=True)
+        raise StorageError(str(error)) from None
+    tickets.remember(lineages, place.folder)
+    terminal, spill = open_terminal(), os.pipe()
+    os.set_blocking(spill[1], False)
+    order = Order(
+        words=command.words,
+        place=place,
+        clock=clock,
+        job=job,
+        terminal=terminal,
+        spill=spill[1] if attended else None,
+        inherited=inherited,
+    )
+    # A pipe or a file is handed on as it is. With no one at the keyboard, a prompt had better fail than wait.
+    keys = terminal[1] if attended else subprocess.DEVNULL
+    keeper = _start_keeper(order, name, keys if os.isatty(0) else None)
+    os.close(terminal[1])
+    os.close(spill[1])
+    return Started(place, keeper, offset, terminal[0], spill[0])
+
+
+def check_program(program: str) -> None:
+    """With the statuses that a shell gives."""
+    if shutil.which(program):
+        return
+    exists = bool(program) and os.path.exists(program)  # noqa: PTH110 (a path may be too long to ask about)
+    if exists and program.endswith(".py"):
+        error = InputError(f"{program} is not a program. Try: mltop run -- python {program}")
+    elif exists and "/" in program:
+        error = InputError(f"{program} is not executable.")
+    else:
+        hint = " For a shell's command line, use: mltop run -- sh -c '...'" if " " in program else ""
+        error = InputError(f"Command not found: {mask_command([program])[0]!r}.{hint}")
+    error.exit_code = 126 if exists and "/" in program else 127
+    raise error
+
+
+def default_name(words: Sequence[str]) -> str:
+    """The script or module, rather than its interpreter."""
+    for before, word in zip(["", *words], mask_command(words), strict=False):
+        if not word.startswith("-") and " " not in word and word.endswith(_SCRIPTS):
+            return Path(word).stem[:100]
+        if before == "-m" and word.replace(".", "_").isidentifier():
+            return word[:100]
+    return Path(words[0]).name[:100]
+
+
+def _job(command: Command, place: Place, name: str | None, created: float, offset: int) -> Job:
+    return Job(
+        driver="mltop.sessions.command.driver:drive",
+        arguments={"starter": Identity.of(), "offset": offset, "options": command.options},
+        attempt=place.attempt,
+        created=created,
+        name=name or (default_name(command.words) if place.attempt == 1 else ""),
+        workload="command",
+        environment={"command": list(command.words), "cwd": str(Path.cwd()), "controls": ["pause"]},
+        alerts=command.alerts,
+    )
+
+
+def _start_keeper(order: Order, name: str | None, stdin: int | None) -> "subprocess.Popen[bytes]":
+    folder = order.place.folder
+    environment = {**os.environ, SESSION_VARIABLE: str(folder), NAME_VARIABLE: name or ""}
+    ours, theirs = socket.socketpair()
+    arguments = [sys.executable, "-P", "-m", "mltop.sessions.command.keeper", str(theirs.fileno())]
+    spill = () if order.spill is None else (order.spill,)
+    with ours, layout.open_private(folder / layout.RECORDER_LOG, "ab") as log:
+        with theirs:
+            keeper = subprocess.Popen(
+                [*logout_escape().prefix, *arguments],
+                stdin=stdin,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                pass_fds=(theirs.fileno(), *order.terminal, *spill, *order.inherited),
+                start_new_session=True,
+            )
+        ours.sendall(pickle.dumps(order))
+        answer = ours.recv(4096)
+    if answer != READY:
+        reason = answer.decode(errors="replace") or f"see {folder / layout.RECORDER_LOG}"
+        raise StorageError(f"Cannot start the command: {reason}.")
+    return keeper
+
+
+def _inherited_descriptors() -> tuple[int, ...]:
+    found = []
+    for path in Path("/dev/fd").iterdir():
+        with suppress(OSError):
+            found += [number] if (number := int(path.name)) > 2 and os.get_inheritable(number) else []
+    return tuple(found)
