@@ -11,11 +11,15 @@ from mltop.sessions.errors import InputError
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.sensors.limits import memory_limit_bytes, usable_cores
 
+# Inside Device, `torch` is the field.
+Place = torch.device
+NumberFormat = torch.dtype
+
 
 @dataclass
 class Device:
-    torch: "torch.device"
-    dtype: "torch.dtype"
+    torch: Place
+    dtype: NumberFormat
     name: str
     total_bytes: int
     """All that it has, or the --memory-limit if that is less."""

@@ -50,7 +50,7 @@ def _row(entry: "Entry", size_bytes: int) -> list[str]:
     from mltop.sessions import text
 
     progress = entry.progress
-    share = progress and progress.fraction
+    done, share = (progress.done, progress.fraction) if progress else (None, None)
     return [
         entry.id,
         entry.name,
@@ -60,7 +60,7 @@ def _row(entry: "Entry", size_bytes: int) -> list[str]:
         if (ago := text.age(entry.created and time.time() - entry.created)) == "now"
         else f"{ago} ago",
         text.duration(entry.duration_s),
-        text.number(progress and progress.done) if share is None else f"{int(share * 100)}%",
+        text.number(done) if share is None else f"{int(share * 100)}%",
         text.number(entry.last.get(entry.roles.get("train_loss") or "")),
         str(entry.alert_count),
         text.size(size_bytes),

@@ -81,7 +81,7 @@ def _is_benchmark(name: str) -> bool:
 @click.version_option(__version__, prog_name="mltop", message="%(prog)s %(version)s")
 @screen_options
 @click.pass_context
-def cli(ctx: click.Context, **screen: Any) -> None:
+def cli(ctx: click.Context, /, **screen: Any) -> None:
     """The terminal monitor for machine-learning runs.
 
     With no command, it opens the dashboard, on the running session if there is one.

@@ -71,8 +71,9 @@ def event_line(event: Event) -> str:
 
 
 def _heading(snapshot: Snapshot, brief: bool) -> str:
-    lasted = snapshot.end_time and f"{'for' if snapshot.active else 'after'} {duration(snapshot.end_time)}"
-    state = " ".join(filter(None, [snapshot.state, snapshot.state and lasted]))
+    state = snapshot.state
+    if state and snapshot.end_time:
+        state += f" {'for' if snapshot.active else 'after'} {duration(snapshot.end_time)}"
     lines = [" · ".join(filter(None, [snapshot.name, snapshot.workload, state, snapshot.id]))]
     if snapshot.detail and not (brief and (snapshot.state == "failed" or snapshot.cause == "alert")):
         lines.append(snapshot.detail)

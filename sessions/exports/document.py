@@ -12,8 +12,8 @@ from mltop.sessions.format.events import Event, encode, plain
 from mltop.sessions.model.series import Floats, Series
 from mltop.sessions.model.snapshot import Snapshot
 
-# What these say is under the document's own keys.
-_FOLDED_KINDS = ("header", "meta", "launch")
+# What these say is under the document's own keys, or matters only between a run's writers.
+_FOLDED_KINDS = ("header", "meta", "launch", "member", "series")
 _ALWAYS = {"kind": None, "time": None, "step": None, "series": None, "text": ""}
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from mltop.sessions.format.events import Event
+
 MASK = "***"
 
 _SECRET_NAME = re.compile(
@@ -31,6 +33,15 @@ _NAME = re.compile(r"""(?<![\w.-])(?:(--[\w.-]{1,80})[ \t]+(?!-)|([\w.-]{1,80})(
 def is_secret_name(name: str) -> bool:
     words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     return bool(_SECRET_NAME.search(words)) and not _TEXT_TOKEN.search(words)
+
+
+def mask_event(event: Event) -> Event:
+    """Leaves alone what is keyed by series, where `loss/token` is only a name."""
+    if event.get("kind") not in ("meta", "state", "launch"):
+        return event
+    return {
+        key: value if key in ("units", "limits", "roles") else mask(value) for key, value in event.items()
+    }
 
 
 def mask(value: Any) -> Any:

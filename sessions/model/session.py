@@ -47,9 +47,10 @@ class Session:
         )
 
     def _assigned_roles(self) -> dict[str, str | None]:
-        basis = (len(self.series), self.facts.roles)
+        basis = (len(self.series), self.facts.roles, self.facts.units)
         if basis != self._roles[0]:
-            self._roles = (basis, assign_roles(self.series, {**self.facts.roles, **self.chosen_roles}))
+            declared = {**self.facts.roles, **self.chosen_roles}
+            self._roles = (basis, assign_roles(self.series, declared, self.facts.units))
         return self._roles[1]
 
     def _add_samples(self, events: list[Event], marks: Marks) -> None:

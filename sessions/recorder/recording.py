@@ -15,7 +15,7 @@ import psutil
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event, plain
 from mltop.sessions.format.identity import host_name
-from mltop.sessions.format.secrets import mask
+from mltop.sessions.format.secrets import mask_event
 from mltop.sessions.format.stream import StreamWriter
 from mltop.sessions.model.facts import Facts
 from mltop.sessions.recorder.job import Job
@@ -67,9 +67,7 @@ class Recording:
 
     def emit(self, events: list[Event], rank: int = 0) -> None:
         """Writes events that carry their own times. Safe from any thread."""
-        events = [
-            mask(event) if event.get("kind") in ("meta", "state", "launch") else event for event in events
-        ]
+        events = [mask_event(event) for event in events]
         with self._lock:
             if rank not in self._writers:
                 with suppress(OSError):

@@ -64,7 +64,7 @@ class Ledger:
                 continue
 
     def entry(self, folder: Path, updated: float | None) -> Entry:
-        roles = assign_roles(self._last, self.facts.roles)
+        roles = assign_roles(self._last, self.facts.roles, self.facts.units)
         return Entry(
             **{**vars(self.facts), "roles": roles},
             path=folder,

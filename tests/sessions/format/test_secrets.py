@@ -1,6 +1,6 @@
 import pytest
 
-from mltop.sessions.format.secrets import mask
+from mltop.sessions.format.secrets import mask, mask_event
 from mltop.sessions.paths import sessions_dir
 from tests.support.commands import mltop
 
@@ -47,6 +47,7 @@ def test_tokens_of_text_are_no_secrets():
         ],
     }
     assert mask(config) == config
+    assert mask_event({"kind": "meta", "units": {"loss/token": "s"}})["units"] == {"loss/token": "s"}
 
 
 def test_no_file_of_a_session_holds_a_secret(probe):
