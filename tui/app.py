@@ -37,7 +37,10 @@ class Mltop(App[MltopError]):
         self._dashboard = partial(Dashboard, start, ChartState(ascii=self.ascii), interval_s)
         for theme in THEMES:
             self.register_theme(theme)
-        self.theme = (DARK if settings.theme == "dark" else LIGHT).name
+        # Plain assignment would style and paint the first frame a second time.
+        self.set_reactive(App.theme, (DARK if settings.theme == "dark" else LIGHT).name)
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._resized = False
 
     def get_driver_class(self) -> type[Driver]:
         return TerminalDriver
@@ -51,7 +54,8 @@ class Mltop(App[MltopError]):
             self.set_keymap(self.settings.keys)
 
     def on_resize(self, event: events.Resize) -> None:
-        if isinstance(self._driver, TerminalDriver):
+        again, self._resized = self._resized, True
+        if again and isinstance(self._driver, TerminalDriver):
             # The terminal has moved or dropped cells in ways that only it knows.
             self._driver.frames.forget()
             self.call_after_refresh(self.refresh)

@@ -1,5 +1,6 @@
 """Runs the dashboard in this terminal."""
 
+import gc
 import shlex
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,8 @@ _MOST_LISTED = 5
 
 def run_dashboard(start: Start) -> None:
     """Raises MltopError if the settings are wrong, or a source cannot be opened."""
+    # Nearly all that starting up allocates is there to stay. The dashboard resumes collecting.
+    gc.disable()
     from mltop.tui.app import Mltop
     from mltop.tui.terminal.glyphs import terminal_has_unicode
 

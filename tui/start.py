@@ -22,6 +22,8 @@ class Start:
     """Options for the launch form, by field name; `name` and `alerts` go to the launch itself."""
     folder: Path | None = None
     """A folder of many runs, which the Sessions pane lists as they appear."""
+    open_found: "Callable[[Path], Source] | None" = None
+    """Opens a run of that folder, if the usual way will not do."""
     ascii: bool = False
     refresh: float | None = None
     """Frames a second; None takes the setting."""

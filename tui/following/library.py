@@ -13,7 +13,7 @@ from mltop.sessions.errors import MltopError
 from mltop.sessions.format.layout import is_session
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.text import one_line
-from mltop.tui.start import Opener
+from mltop.tui.start import Opener, Start
 
 if TYPE_CHECKING:
     from mltop.sessions.model.facts import Facts
@@ -58,10 +58,10 @@ def run_at(path: Path) -> Run:
     return Run(path=path, name=one_line(path.name), kind=kind, open=partial(open_path, path))
 
 
-def list_runs(folder: Path | None) -> list[Run]:
+def list_runs(start: Start) -> list[Run]:
     """One kind that cannot be listed does not hide the others."""
     runs: dict[Path, Run] = {}
-    for lister in (partial(_found, folder), _sessions, _watched, _examples):
+    for lister in (partial(_found, start), _sessions, _watched, _examples):
         with suppress(OSError, MltopError):
             for run in lister():
                 if run.path not in runs or run.kind == "session":
@@ -69,12 +69,12 @@ def list_runs(folder: Path | None) -> list[Run]:
     return list(runs.values())
 
 
-def first_to_open(runs: Sequence[Run]) -> Run | None:
-    """From a folder that was asked for, else a running session, else whatever had data last."""
-    own = [run for run in runs if run.kind != "example"]
+def first_to_open(runs: Sequence[Run], folder: Path | None) -> Run | None:
+    """A running session, else whatever had data last. If a folder was asked for, one of its runs."""
+    own = [run for run in runs if (run.path.is_relative_to(folder) if folder else run.kind != "example")]
     return max(
         own,
-        key=lambda run: (run.kind == "found", run.state == "running", run.active, run.updated or 0),
+        key=lambda run: (run.state == "running", run.active, run.updated or 0),
         default=None,
     )
 
@@ -106,14 +106,14 @@ def _watched() -> Iterator[Run]:
         )
 
 
-def _found(folder: Path | None) -> Iterator[Run]:
-    if folder is None:
+def _found(start: Start) -> Iterator[Run]:
+    if start.folder is None:
         return
     from mltop.sessions.readers.logs.runs import find_runs, run_name
 
-    for path in find_runs(folder):
-        name = one_line(run_name(path))
-        yield Run(path=path, name=name, kind="found", open=partial(open_path, path), updated=_changed(path))
+    for path in find_runs(start.folder):
+        name, opener = one_line(run_name(path)), partial(start.open_found or open_path, path)
+        yield Run(path=path, name=name, kind="found", open=opener, updated=_changed(path))
 
 
 def _examples() -> Iterator[Run]:
@@ -133,8 +133,8 @@ def _changed(path: Path) -> float | None:
 class Library:
     """Lists the runs in a thread, as often as is cheap, and at once when a session comes or goes."""
 
-    def __init__(self, folder: Path | None, changed: Callable[[list[Run]], object]) -> None:
-        self._folder, self._changed = folder, changed
+    def __init__(self, start: Start, changed: Callable[[list[Run]], object]) -> None:
+        self._start, self._changed = start, changed
         self._wake = threading.Event()
         self._stopped = False
 
@@ -153,7 +153,7 @@ class Library:
         while not self._stopped:
             self._wake.clear()
             stamp, began = self._stamp(), time.thread_time()
-            runs = list_runs(self._folder)
+            runs = list_runs(self._start)
             cost_s = 0.0 if cost_s is None else time.thread_time() - began  # the first pays for imports
             if runs != known and not self._stopped:
                 known = runs
@@ -164,7 +164,7 @@ class Library:
                     break
 
     def _stamp(self) -> list[int]:
-        folders = filter(None, (sessions_dir(), self._folder))
+        folders = filter(None, (sessions_dir(), self._start.folder))
         try:
             return [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
         except OSError:

@@ -1,8 +1,8 @@
 """What a run was like when it was last looked at, and what has happened since."""
 
-import hashlib
 import json
 import os
+import zlib
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -83,4 +83,4 @@ def _counted(count: float, noun: str) -> str:
 
 def _file(run: "Snapshot") -> Path:
     identity = f"{run.id}\n{run.path and run.path.absolute()}".encode(errors="replace")
-    return state_dir() / "looks" / f"{hashlib.sha256(identity).hexdigest()[:24]}.json"
+    return state_dir() / "looks" / f"{zlib.crc32(identity):08x}{zlib.adler32(identity):08x}.json"

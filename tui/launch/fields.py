@@ -86,6 +86,6 @@ def _editor(option: Option, text: str) -> Widget:
     choices = [str(one) for one in option.choices or ((False, True) if option.kind is bool else ())]
     if choices and not option.many:
         return Choice(choices if default else ["", *choices], text or default)
-    editor = Input(one_line(text), placeholder=one_line(default or "default"), compact=True)
+    editor = Input(one_line(text), placeholder=one_line(default or option.help), compact=True)
     editor.cursor_blink = False
     return editor

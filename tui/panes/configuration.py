@@ -31,7 +31,7 @@ def _text(key: str, value: Any) -> str:
 
 
 def config_rows(runs: Sequence["Snapshot"]) -> list[Row]:
-    """With several runs, what differs comes first."""
+    """With several runs, what differs comes first. What is not set comes last."""
     differing: list[Row] = []
     shared: list[Row] = []
     for section, mappings in (
@@ -39,7 +39,8 @@ def config_rows(runs: Sequence["Snapshot"]) -> list[Row]:
         ("Environment", [run.environment for run in runs]),
     ):
         flat = [_texts(mapping) for mapping in mappings]
-        for key in dict.fromkeys(key for one in flat for key in one):
+        keys = dict.fromkeys(key for one in flat for key in one)
+        for key in sorted(keys, key=lambda key: all(one.get(key, DASH) == DASH for one in flat)):
             values = tuple(one.get(key, DASH) for one in flat)
             if len(set(values)) > 1:
                 differing.append((f"{section} differences", key, values))

@@ -33,8 +33,8 @@ def _tone(title: str, cell: str) -> str:
 
 def event_lines(runs: Sequence["Snapshot"], most_rows: int) -> list[Line]:
     """The newest alerts, and the newest other events in the room that is left."""
-    found = happenings(runs)
-    ranked = sorted(range(len(found)), key=lambda at: (at < len(found) - 1, not found[at].matters, -at))
+    found = [one for one in happenings(runs) if one.text or one.event["kind"] != "phase"]
+    ranked = sorted(range(len(found)), key=lambda at: (not found[at].matters, -at))
     now = time.time()
     return table_lines([found[at].cells(now, compared=len(runs) > 1) for at in sorted(ranked[:most_rows])])
 
@@ -53,13 +53,14 @@ class Digest(Lines):
             self.redraw()
 
     def fit_height(self) -> None:
-        most_rows = max(self.screen.size.height // 8, 2)
+        most_rows = max(self.screen.size.height // 10, 1)
         if self._shows_results():
-            rows = min(len(self._runs[0].results), most_rows + 1) + 1
-            self.set_title("Results", "2 shows all")
+            count = len(self._runs[0].results)
+            rows = min(count, most_rows + 2) + 1
+            self.set_title("Results", f"last {rows - 1} of {count}" if count >= rows else "")
         else:
             rows = len(event_lines(self._runs, most_rows))
-            self.set_title("Events", "5 shows all")
+            self.set_title("Events")
         self.display = rows > 0
         if self.size.height != rows:
             self.styles.height = rows + 2

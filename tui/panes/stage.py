@@ -28,6 +28,7 @@ TABS = {
     "Output": "mltop.tui.panes.output:Output",
     "Config": "mltop.tui.panes.configuration:Configuration",
 }
+_ALL_NAMES_COLUMNS = sum(len(name) + 4 for name in TABS)
 
 
 class TabBar(Lines):
@@ -50,10 +51,8 @@ class TabBar(Lines):
             chosen = name == self._current
             tone = "accent strong" if chosen else "warn" if name == "Alerts" and self._alerted else ""
             shade = " cursor" if chosen else ""
-            text = name if chosen or width >= 72 else name[:3]
-            labels.append(
-                ((f" {key} ", f"muted{shade}"), (text + " " * (chosen or width >= 76), tone + shade))
-            )
+            text = f"{name} " if chosen or width >= _ALL_NAMES_COLUMNS else ""
+            labels.append(((f" {key} ", f"muted{shade}"), (text, tone + shade)))
         return labels
 
     async def on_click(self, event: events.Click) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from mltop.sessions.text import age, duration, number, one_line, size
 from mltop.tui.panes.wording import cause_text, clock_time, plural, state_mark
 from mltop.tui.widgets.lines import Lines
-from mltop.tui.widgets.spans import DOT, Line, bar, fit, most_important, wrap
+from mltop.tui.widgets.spans import DOT, Line, bar, fit, most_important, spread, width_of, wrap
 
 if TYPE_CHECKING:
     from mltop.sessions.model.progress import Progress
@@ -28,7 +28,6 @@ def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = Fa
         (0, fit(((name, "strong"),), longest) if len(name) > longest else ((name, "strong"),)),
         (8, ((one_line(run.workload), "muted"),) if run.workload not in name else ()),
         (0, _state(run, now, replaying)),
-        (5, ((one_line(run.phase), "muted"),) if run.phase not in ("", run.workload) else ()),
         (0, ((f"loading {run.loaded:.0%}", "accent"),) if run.loaded < 1 else ()),
         (3, _count(run.progress) if run.progress else ()),
         (6, bar(progress.fraction, 10 + width // 40) if progress and progress.fraction is not None else ()),
@@ -37,11 +36,14 @@ def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = Fa
             ((f"{int(progress.fraction * 100)}%", ""),) if progress and progress.fraction is not None else (),
         ),
         *_timing(run, now, replaying),
-        (0, _alerts(run)),
         (1, ((f"{plural(run.damaged, 'damaged line')}", "warn"),) if run.damaged else ()),
         (1, ((f"{run.dropped:,} dropped", "warn"),) if run.dropped else ()),
+        # Last, since it comes and goes.
+        (3, ((one_line(run.phase), "accent"),) if run.phase not in ("", run.workload) else ()),
+        (9, ((one_line(run.phase_detail), "muted"),) if run.phase_detail else ()),
     ]
-    return most_important(parts, width, _GAP)
+    alerts = _alerts(run)
+    return spread(most_important(parts, width - width_of(alerts) - 2, _GAP), alerts, width)
 
 
 def _state(run: "Snapshot", now: float, replaying: bool) -> Line:

@@ -1,5 +1,6 @@
 """The one main screen: it lays out the panes, and carries messages between them."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -45,7 +46,7 @@ class Dashboard(Screen[None]):
         self.models, self.sessions = ModelsPane(start.workload, start.values), SessionsPane()
         self.viewer = Viewer(state, interval_s)
         self._sidebar = Vertical(self.models, self.sessions, id="sidebar")
-        self._library = Library(start.folder, lambda runs: self.post_message(self.Listed(runs)))
+        self._library = Library(start, lambda runs: self.post_message(self.Listed(runs)))
         self._opened = bool(start.sources)
         self._fatal_to_fail = bool(start.sources)
         self._view_wants_focus = bool(start.sources)
@@ -67,6 +68,9 @@ class Dashboard(Screen[None]):
 
     def _begin(self) -> None:
         """All reading waits for the first frame, and the lists wait for the run that was asked for."""
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         if self._start.sources:
             self.viewer.open(self._start.sources, replay=self._start.replay)
         self.set_timer(0.3 if self._start.sources else 0.001, self._library.start)
@@ -84,7 +88,10 @@ class Dashboard(Screen[None]):
         self.models.set_runs(message.runs)
         if self._opened:
             return
-        first = None if self._start.workload else first_to_open(message.runs)
+        first = None if self._start.workload else first_to_open(message.runs, self._start.folder)
+        if first is None and self._start.folder:
+            self.viewer.stage.welcome.say(f"Waiting for a run in {one_line(self._start.folder)}")
+            return
         if first is None:
             self.viewer.stage.welcome.greet([run.name for run in message.runs if run.kind == "example"])
             return
@@ -96,7 +103,7 @@ class Dashboard(Screen[None]):
     def on_viewer_shown(self, message: Viewer.Shown) -> None:
         self.status.show(message.runs, replaying=self.viewer.replaying)
         self.sessions.show(self.viewer.runs)
-        if message.news:
+        if message.news or (self.status.notice and self.viewer.replaying):
             self.status.set_notice(message.news)
         if message.runs and self._view_wants_focus:
             self._view_wants_focus = False
@@ -125,6 +132,15 @@ class Dashboard(Screen[None]):
     async def on_timeline_picked(self, message: Timeline.Picked) -> None:
         self.viewer.replay_from(message.event)
         await self.action_tab("Overview")
+
+    def on_key(self, event: events.Key) -> None:
+        """A chart's key works from the Sessions pane too, since the chart is in plain sight."""
+        view = self.viewer.stage.view
+        if view is None or self.focused not in (None, self.sessions) or event.key in self.active_bindings:
+            return
+        if event.key in keys.keys_of(view):
+            view.focus()
+            self.call_after_refresh(self.app.simulate_key, event.key)
 
     def on_descendant_focus(self) -> None:
         self._arrange()

@@ -24,14 +24,13 @@ def sections() -> dict[str, list[Binding]]:
     from mltop.tui.panes.output import Output
     from mltop.tui.panes.sessions import SessionsPane
     from mltop.tui.views.base import ChartView
-    from mltop.tui.views.metrics import MetricsView
-    from mltop.tui.views.results import ResultsView
+    from mltop.tui.views.system import SystemView
     from mltop.tui.widgets.searchable import Searchable
 
     listed: dict[str, Iterable[BindingType]] = {
         "Anywhere": [*keys.GENERAL, Binding("ctrl+p", "", "Command palette", id="")],
         "Replay": keys.REPLAY,
-        "Charts": [*ChartView.BINDINGS, *MetricsView.BINDINGS, *ResultsView.BINDINGS],
+        "Charts": [*ChartView.BINDINGS, *SystemView.BINDINGS],
         "Lists": [*Listing.BINDINGS, *Searchable.BINDINGS[1:]],
         "Models": ModelsPane.BINDINGS,
         "Sessions": SessionsPane.BINDINGS,

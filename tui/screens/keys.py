@@ -25,7 +25,8 @@ GENERAL = [
     Binding("t", "app.toggle_dark", "Switch between dark and light", id="theme"),
     Binding("escape", "back", "Go back", id="back"),
     Binding("question_mark", "app.help", "Help", id="help"),
-    Binding("q,ctrl+c", "app.quit", "Quit; runs go on", id="quit"),
+    Binding("q", "app.quit", "Quit; runs go on", id="quit"),
+    Binding("ctrl+c", "app.quit"),
 ]
 
 # These go before the charts' own use of the arrows.
@@ -54,7 +55,6 @@ _REPLAY_HINTS: tuple[Hint, ...] = (
     ("replay.previous_alert replay.next_alert", "alerts"),
     ("replay.step_back replay.step", "step"),
 )
-_CHART_HINTS: tuple[Hint, ...] = ()
 _TYPING_HINTS: tuple[Hint, ...] = (
     ("list.choose", "choose"),
     ("output.earlier", "done"),
@@ -62,11 +62,16 @@ _TYPING_HINTS: tuple[Hint, ...] = (
 )
 
 
+def keys_of(widget: Widget) -> set[str]:
+    declared = (binding for kind in type(widget).__mro__ for binding in vars(kind).get("BINDINGS", ()))
+    return {binding.key for binding in Binding.make_bindings(declared)}
+
+
 def hints(focused: Widget | None, run: Run | None, *, replaying: bool) -> tuple[list[Hint], list[Hint]]:
     """The hints in order of importance, and those that are always shown."""
     if getattr(focused, "typing", False):
         return list(_TYPING_HINTS), []
-    own = list(getattr(focused, "HINTS", _CHART_HINTS))
+    own = list(getattr(focused, "HINTS", ()))
     active = run is not None and run.active
     controls: list[Hint] = [("stop", "stop")] if active else []
     offered = (run.facts.environment.get("controls") if run and run.facts else None) or ()

@@ -1,6 +1,6 @@
 """The base of every pane: toned lines, repainted only where they changed, with no layout pass."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from rich.segment import Segment
 from rich.style import Style
@@ -8,12 +8,13 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from mltop.tui.theme import Palette, palette
+from mltop.tui.theme import DARK_PALETTE, LIGHT_PALETTE
 from mltop.tui.widgets.spans import Line, fit
 
 
 @lru_cache(512)
-def _style(tones: str, colours: Palette, monochrome: bool) -> Style:
+def _style(base: Style, dark: bool, monochrome: bool, tones: str) -> Style:
+    colours = DARK_PALETTE if dark else LIGHT_PALETTE
     known = {
         "strong": Style(bold=True),
         "muted": Style(color=colours.muted),
@@ -27,7 +28,7 @@ def _style(tones: str, colours: Palette, monochrome: bool) -> Style:
         "found": Style(color=colours.warning, reverse=True),
         **{f"series{place}": Style(color=colour) for place, colour in enumerate(colours.series)},
     }
-    return Style.combine([Style(), *(known[tone] for tone in tones.split())])
+    return Style.combine([base, *(known[tone] for tone in tones.split())])
 
 
 class Lines(Widget):
@@ -39,6 +40,7 @@ class Lines(Widget):
         super().__init__(id=id)
         self._drawn: list[Line] = []
         self._drawn_size = Size(0, 0)
+        self._paint = partial(_style, Style(), True, False)
 
     def lines(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
@@ -59,15 +61,17 @@ class Lines(Widget):
         if (self.border_title or "", self.border_subtitle or "") != (title, subtitle):
             self.border_title, self.border_subtitle = title or None, subtitle or None
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self.size != self._drawn_size:
+            self._lay_out(self.size)
+        self._paint = partial(_style, self.rich_style, self.app.current_theme.dark, self.app.no_color)
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        size = self.size
-        if size != self._drawn_size:
-            self._lay_out(size)
-        base, colours = self.rich_style, palette(self.app.current_theme)
-        line = fit(self._drawn[y] if y < len(self._drawn) else (), size.width)
-        segments = [Segment(text, base + _style(tone, colours, self.app.no_color)) for text, tone in line]
-        return Strip(segments, size.width)
+        width = self._drawn_size.width
+        line = fit(self._drawn[y] if y < len(self._drawn) else (), width)
+        return Strip([Segment(text, self._paint(tones)) for text, tones in line], width)
 
     def _lay_out(self, size: Size) -> None:
-        lines = self.lines(size.width, size.height)[: size.height]
+        lines = self.lines(size.width, size.height)[: size.height] if size.area else []
         self._drawn, self._drawn_size = lines + [()] * (size.height - len(lines)), size

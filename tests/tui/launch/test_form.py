@@ -1,0 +1,101 @@
+import shlex
+
+import pytest
+
+from mltop.engines.workloads import workloads
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.paths import sessions_dir
+from mltop.tui.launch.draft import Draft
+from mltop.tui.launch.offers import closeness
+from tests.support.commands import export, mltop
+from tests.support.dashboard import dashboard, piloted
+
+HUGE = """{"model_type": "llama", "architectures": ["LlamaForCausalLM"], "num_hidden_layers": 4000,
+"hidden_size": 65536, "num_attention_heads": 64, "vocab_size": 1000, "max_position_embeddings": 4096}"""
+
+
+@pytest.fixture(autouse=True)
+def hub_cache(tmp_path, monkeypatch):
+    """Holds the config of one model that no machine has room for. The hub is never asked."""
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    snapshot = tmp_path / "models--someone--colossus" / "snapshots" / "0"
+    snapshot.mkdir(parents=True)
+    (snapshot / "config.json").write_text(HUGE)
+    header = b'{"model.embed_tokens.weight": {"dtype": "BF16", "shape": [1, 1], "data_offsets": [0, 2]}}'
+    (snapshot / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"00")
+
+
+@piloted
+async def test_a_new_user_is_told_what_to_press():
+    async with dashboard(size=(80, 24)) as user:
+        await user.sees("Welcome to mltop", "SmolLM2-135M", "enter run", "tiny")
+
+
+@piloted
+async def test_every_workload_has_a_form_and_a_mistake_is_shown_in_place():
+    async with dashboard() as user:
+        await user.sees("colossus")
+        await user.press("slash", *"clss", "enter")
+        for workload in workloads().values():
+            await user.sees(
+                workload.summary, f"{workload.name} " if workload.name != "train" else "$ mltop train"
+            )
+            await user.press("right")
+        await user.sees("$ mltop bench decode someone/colossus")
+        await user.press("down", "down", *"32,x")
+        await user.sees("--contexts takes a whole number, not 'x'.")
+        await user.press("enter", "backspace", *"64")
+        await user.sees("--contexts 32,64")
+        assert not list(sessions_dir().glob("*"))
+
+
+@piloted
+async def test_a_launch_that_will_not_fit_asks_first():
+    values = {"contexts": (4096,), "memory_limit": 2**20}
+    async with dashboard(workload="decode", values=values) as user:
+        await user.sees("colossus")
+        await user.press("slash", *"colo", "enter")
+        await user.sees("It will not fit")
+        await user.press("enter")
+        await user.sees("run it anyway")
+        await user.press("escape")
+        await user.sees("New run")
+        assert not list(sessions_dir().glob("*"))
+
+
+@piloted
+async def test_a_typed_name_that_is_no_model_says_why(tmp_path):
+    (tmp_path / "empty").mkdir()
+    async with dashboard() as user:
+        await user.sees("colossus")
+        await user.press("slash", *"~/empty")
+        await user.sees("config.json")
+
+
+def test_the_command_shown_starts_the_same_run(tmp_path):
+    values = {
+        "contexts": (8, 16),
+        "fuse": False,
+        "name": "it's; $(mine)",
+        "alerts": AlertOptions(("loss > 10", "lr < 0"), ("nonfinite",)),
+    }
+    model = tmp_path / "a model"
+    model.mkdir()
+    draft = Draft.of(workloads()["decode"], [str(model)], values)
+    mltop(*shlex.split(draft.command())[1:], "--plain", code=None)
+    session = export()
+    assert session["name"] == values["name"]
+    assert {key: session["config"][key] for key in ("models", "contexts", "fuse")} == {
+        "models": [str(model)],
+        "contexts": [8, 16],
+        "fuse": False,
+    }
+
+
+def test_the_filter_is_fuzzy_and_prefers_whole_words():
+    assert closeness("smol 135", "HuggingFaceTB/SmolLM2-135M") < closeness(
+        "sml135", "HuggingFaceTB/SmolLM2-135M"
+    )
+    assert closeness("531", "HuggingFaceTB/SmolLM2-135M") is None

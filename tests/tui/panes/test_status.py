@@ -1,0 +1,57 @@
+from dataclasses import replace
+
+import pytest
+
+from mltop.tui.panes.status import status_line
+from mltop.tui.widgets.spans import fit, text_of, width_of, wrap
+from tests.support.dashboard import CREATED, alert, snapshot_of, state, training
+
+NAMED = {"kind": "meta", "time": 0, "name": "shakespeare", "workload": "train", "created": CREATED}
+TOTAL = {"kind": "progress", "time": 0, "done": None, "total": 4420}
+
+
+def status(run, width=200):
+    return text_of(status_line(run, width, CREATED + 100))
+
+
+@pytest.mark.parametrize("width", [60, 78, 118, 198])
+def test_health_and_the_end_show_at_any_width(width):
+    line = status(snapshot_of(NAMED, state("running", 0), TOTAL, *training(100), alert(50)), width)
+    assert len(line) <= width
+    assert all(part in line for part in ("shakespeare", "● running", "ETA 1h 12m", "▲ 1 alert"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"cause": "oom"}, "failed: out of memory"),
+        ({"cause": "exit", "exit_code": 3}, "failed: exit status 3"),
+    ],
+)
+def test_a_failure_names_its_cause_and_has_no_eta(fields, words):
+    line = status(snapshot_of(NAMED, TOTAL, *training(100), state("failed", 100, **fields)))
+    assert words in line and "ETA" not in line
+
+
+def test_a_watched_file_tells_its_age_and_a_dead_one_promises_no_end():
+    run = snapshot_of(NAMED, TOTAL, *training(100))
+    assert "last data just now" in status(replace(run, updated=CREATED + 99))
+    line = status(replace(run, updated=CREATED - 7200))
+    assert "last data 2h ago" in line and "ETA" not in line
+
+
+def test_what_is_missing_is_said():
+    line = status(replace(snapshot_of(NAMED, *training(3)), loaded=0.4, damaged=2, dropped=1500))
+    assert all(part in line for part in ("loading 40%", "2 damaged lines", "1,500 dropped"))
+    assert "no alerts" not in line
+
+
+def test_a_download_counts_bytes():
+    download = {"kind": "progress", "time": 1, "done": 2**27, "total": 2**28, "unit": "bytes"}
+    assert "128 MiB/256 MiB" in status(snapshot_of(NAMED, state("running", 0), download))
+
+
+@pytest.mark.parametrize("width", range(1, 14))
+def test_wide_letters_are_fitted_by_cell(width):
+    assert width_of(fit((("語a語", "bad"), ("語語 b", "")), width)) == width
+    assert all(width_of(line) <= max(width, 2) for line in wrap("語a語 語語語語語 b", width))

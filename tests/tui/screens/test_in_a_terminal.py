@@ -1,0 +1,72 @@
+"""The real command in a real pty."""
+
+import re
+import subprocess
+import sys
+
+from tests.support.commands import MLTOP, export, mltop
+from tests.support.dashboard import alert, append, state, training, write_session
+from tests.support.models import shared_model
+from tests.support.terminal import Terminal
+
+
+def test_a_new_user_benchmarks_a_model_and_trains_by_keyboard(tmp_path):
+    model = shared_model()
+    env = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    with Terminal(MLTOP, env=env) as terminal:
+        try:
+            terminal.wait_for("Welcome to mltop")
+            terminal.press("/", str(model), "enter")
+            terminal.wait_for("$ mltop bench decode")
+            terminal.press("enter")
+            screen = terminal.wait_for("✓ finished", timeout=600)
+            assert all(part in screen for part in ("Latency", "Memory", "Results", "Decode"))
+            assert [row["status"] for row in export()["results"]] == ["ok", "ok"]
+
+            terminal.press("n", "/", "tiny", "enter")
+            terminal.wait_for("$ mltop train --preset tiny")
+            terminal.press("enter")
+            terminal.wait_for(lambda screen: re.search(r"step ([4-9]\d|\d{3})/1,500", screen), timeout=600)
+            assert "Loss" in terminal.text
+            terminal.press("q")
+            assert terminal.wait() == 0
+            session = export()
+            losses = session["series"]["train/loss"]["value"]
+            assert losses[-1] < losses[0] and session["state"] == "running"
+            assert f"mltop watch {session['id']}" in terminal.text
+        finally:
+            mltop("stop", "last", code=None)
+
+
+def test_a_finished_run_is_silent_and_a_new_alert_rings():
+    folder = write_session("going", *training(50), alert(10))
+    with Terminal(MLTOP, "watch", folder) as terminal:
+        terminal.wait_for("Loss")
+        assert b"\x07" not in terminal.received
+        append(folder, alert(50, "stall"), state("finished", 50))
+        terminal.wait_for("going: stall")
+        assert b"\x07\x1b" in terminal.received
+        terminal.wait_for(lambda screen: "going: stall" not in screen)
+        terminal.read(3)
+        sent = len(terminal.received)
+        terminal.read(3)
+        assert len(terminal.received) == sent
+
+
+def test_a_plain_terminal_gets_ascii_and_no_colour():
+    folder = write_session("café", *training(50), alert(10), state("finished", 50))
+    with Terminal(MLTOP, "watch", folder, env={"LC_ALL": "C", "NO_COLOR": "1"}) as terminal:
+        terminal.wait_for("Loss")
+        terminal.resize(80, 24)
+        terminal.wait_for(lambda screen: "q quit" in screen.splitlines()[23])
+        terminal.press("?")
+        terminal.wait_for("Anywhere")
+        assert "cafe" in terminal.text or b"cafe" in terminal.received
+        assert terminal.received.isascii()
+        assert not re.search(rb"[34]8;[25];", terminal.received)
+
+
+def test_the_first_frame_needs_no_heavy_module():
+    check = "import sys, mltop.tui.app; print(*sorted(sys.modules.keys() & set(sys.argv[1:])))"
+    heavy = ("numpy", "huggingface_hub", "torch", "transformers", "psutil")
+    assert subprocess.check_output([sys.executable, "-c", check, *heavy], text=True).strip() == ""
