@@ -44,6 +44,7 @@ class Collector:
         self.found = True
 
     def add_point(self, values: Mapping[str, float], step: float | None, time: float | None) -> None:
+        step = int(step) if step is not None and step == int(step) and abs(step) < 2**53 else step
         self.add(values, step, time)
         self.step = self.step if step is None else step
         self.time = self.time if time is None else time
@@ -52,7 +53,7 @@ class Collector:
                 self._judge_duration(name, values[name])
 
     def since_start(self, wall: float, *, dated: bool = True) -> float:
-        """The first wall time that a log gives is its start. Unless `dated`, only its differences are true."""
+        """The first wall time that a log gives is its start. Unless `dated`, only differences are true."""
         if self.created is None:
             self.created = wall
             self._meta |= {"created": wall} if dated else {}
@@ -62,9 +63,6 @@ class Collector:
         """`group` is units, roles, config or environment."""
         if (group, key) not in self._declared or self._declared[group, key] != value:
             self._declared[group, key] = self._meta.setdefault(group, {})[key] = value
-
-    def tell(self, kind: str, **fields: Any) -> None:
-        self._events.append({"kind": kind, "time": self.time, "step": self.step, **fields})
 
     def progress(self, done: float, total: float | None, unit: str, step_s: float | None = None) -> None:
         """`step_s` is how long one of them takes, if the log says."""

@@ -1,14 +1,17 @@
 """Opens another tool's log, or a folder of them, whatever its format."""
 
 import hashlib
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from mltop.sessions.errors import InputError, suggest
 from mltop.sessions.format.events import Event, is_samples
 from mltop.sessions.format.secrets import mask
+from mltop.sessions.model.roles import is_eval
 from mltop.sessions.readers.logs.files import FileFeed
 from mltop.sessions.readers.logs.folders import FolderFeed
+from mltop.sessions.readers.logs.following.tail import Pipe
 from mltop.sessions.readers.logs.formats import TRIED
 from mltop.sessions.readers.logs.merging import MergedFeed
 from mltop.sessions.readers.logs.options import ReadOptions
@@ -17,10 +20,16 @@ from mltop.sessions.readers.logs.runs import run_name
 from mltop.sessions.readers.source import Feed, FeedStatus
 
 _DEFAULTS = ReadOptions()
+_PATIENCE_S = 600.0
 
 
 class NoMetrics(InputError):
     """A log that is being followed may have some later."""
+
+
+def is_abandoned(updated: float | None) -> bool:
+    """Whether a file with no metrics has been still for too long to be a job that is starting."""
+    return updated is not None and time.time() - updated > _PATIENCE_S
 
 
 def open_log(path: Path, *, follow: bool = True, options: ReadOptions = _DEFAULTS) -> "LogFeed":
@@ -46,6 +55,9 @@ class LogFeed:
     """Adds what every log needs: a name, the chosen loss, an ETA, and a message if it has no metrics."""
 
     def __init__(self, feed: Feed, paths: Sequence[Path], *, follow: bool, options: ReadOptions) -> None:
+        self.numbers_records = follow
+        """On a screen, records with neither step nor time are counted, so that they line up and replay."""
+        self._records = 0
         self._feed, self._follow, self._options = feed, follow, options
         self._paths = paths
         self._names: dict[str, object] = {}
@@ -62,13 +74,18 @@ class LogFeed:
         """No more can come, as from a pipe that has been closed."""
         return not self._follow or (isinstance(self._feed, FileFeed) and self._feed.ended)
 
+    @property
+    def is_pipe(self) -> bool:
+        return isinstance(self._feed, FileFeed) and isinstance(self._feed.tail, Pipe)
+
     def read(self) -> list[Event]:
         found = self._feed.read()
         events, self._opening = self._opening, []
         for event in found:
             if is_samples(event):
                 self._names.update(event["values"])
-                events.append(event)
+                unplaced = self.numbers_records and event.get("step") is None and event.get("time") is None
+                events += self._numbered(event) if unplaced else [event]
             elif event["kind"] == "progress":
                 events += self._pace.take(event)
             else:
@@ -86,6 +103,15 @@ class LogFeed:
 
     def read_output(self, start: int, end: int) -> bytes:
         return self._feed.read_output(start, end)
+
+    def _numbered(self, samples: Event) -> list[Event]:
+        if isinstance(next(iter(samples["values"].values()), None), list):
+            return [samples]
+        first = not self._records
+        self._records += first or not any(map(is_eval, samples["values"]))
+        counting = {"kind": "progress", "time": 0.0, "done": None, "total": None, "unit": "records"}
+        note = {"kind": "note", "time": None, "text": "The log has no steps, so its records are numbered."}
+        return [counting, note] * first + [{**samples, "step": self._records}]
 
     def _identity(self) -> Event:
         places = [str(path if str(path) == "-" else path.absolute()) for path in self._paths]
@@ -111,6 +137,5 @@ class LogFeed:
             raise NoMetrics(f"No metrics in {source}{'' if self.ended else ' yet'}. Tried {tried}.{hint}")
         if self._loss and self._loss not in self._names:
             names = ", ".join(list(self._names)[:12]) + ", …" * (len(self._names) > 12)
-            raise NoMetrics(
-                f"--loss {self._loss!r} is not in {source}, which has {names}.{suggest(self._loss, self._names)}"
-            )
+            hint = suggest(self._loss, self._names)
+            raise NoMetrics(f"--loss {self._loss!r} is not in {source}, which has {names}.{hint}")

@@ -132,7 +132,7 @@ class MergedFeed:
             adopted.append({"kind": "meta", "time": 0.0, "created": part.created})
         shift_s = part.created - self._created if part.created and self._created else 0.0
         for event in events:
-            event = {**event, "time": _shifted(event.get("time"), shift_s)} if shift_s else event
+            event = {**event, "time": shifted(event.get("time"), shift_s)} if shift_s else event
             if is_samples(event):
                 adopted += [event] if self._known is None else self._unseen(part, event, self._known)
             elif event["kind"] == "meta":
@@ -172,9 +172,10 @@ def _created_in(event: Event) -> float | None:
     return created if isinstance(created, int | float) else None
 
 
-def _shifted(time: Any, shift_s: float) -> Any:
+def shifted(time: Any, shift_s: float) -> Any:
+    """An event's `time`, whether a number, a list or an array."""
     if isinstance(time, list):
-        return [_shifted(one, shift_s) for one in time]
+        return [shifted(one, shift_s) for one in time]
     return None if time is None else time + shift_s
 
 

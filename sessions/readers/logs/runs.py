@@ -96,6 +96,16 @@ def run_name(path: Path) -> str:
     return "/".join(parts[-2:] if _PLAIN_NAME.fullmatch(parts[-1]) else parts[-1:])
 
 
+def last_written(path: Path) -> float | None:
+    """Wall time. Appending to a file does not change its folder's own."""
+    with suppress(OSError):
+        files = (
+            [path, *_entries(path)[0], *(file for file, _ in event_files(path))] if path.is_dir() else [path]
+        )
+        return max(file.stat().st_mtime for file in files)
+    return None
+
+
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
     files: list[Path] = []
     folders: list[Path] = []

@@ -16,7 +16,7 @@ _DAY_S = 86400
 
 
 class Gate:
-    """A line with a loss passes at once. Any other must come again, with other numbers, as no setting does."""
+    """A line with a loss passes at once. Any other must come again with new numbers, as no setting does."""
 
     def __init__(self) -> None:
         self._trusted: set[tuple[object, ...]] = set()

@@ -1,4 +1,4 @@
-"""The words that the reader of printed lines knows. Those of losses and steps are shared with other formats."""
+"""The words that the reader of printed lines knows. Other formats share those of losses and steps."""
 
 import re
 
@@ -6,12 +6,12 @@ from mltop.sessions.model.roles import SETTING_WORDS, loss_rank, word_set, words
 from mltop.sessions.readers.logs.counting import EPOCH_NAMES, folded, step_rank
 
 QUALITY = word_set(
-    "acc accuracy accuracies ppl perplexity bpb bpc reward rewards rew return auc auroc bleu rouge wer cer map "
-    "iou miou dice psnr ssim fid mae error err precision prec recall score top logloss"
+    "acc accuracy accuracies ppl perplexity bpb bpc reward rewards rew return auc auroc bleu rouge wer "
+    "cer map iou miou dice psnr ssim fid mae error err precision prec recall score top logloss"
 )
 PROSE = word_set(
-    "a an the is are was were be been has have had will to from with without and or but in on at by for after "
-    "before than that this it's we you not no got get gets using use if then as so reached achieved"
+    "a an the is are was were be been has have had will to from with without and or but in on at by for "
+    "after before than that this it's we you not no got get gets using use if then as so reached achieved"
 )
 # A line that opens with one of these repeats a figure, or is about something other than a measurement.
 ASIDES = word_set(

@@ -1,0 +1,149 @@
+"""`mltop watch` and `mltop replay`."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mltop.cli.attending import attend, has_terminal, open_dashboard
+from mltop.cli.options import alert_options, attend_options, complete_source, read_options, screen_options
+from mltop.sessions.errors import InputError
+
+if TYPE_CHECKING:
+    from mltop.sessions.alerts.options import AlertOptions
+    from mltop.sessions.readers.logs.options import ReadOptions
+    from mltop.sessions.readers.source import Source
+
+STDIN = Path("-")
+
+_sources = click.argument(
+    "sources", nargs=-1, required=True, metavar="SOURCE...", shell_complete=complete_source
+)
+_merge = click.option(
+    "--merge", is_flag=True, help="Join the sources as one run, instead of overlaying them."
+)
+
+
+@click.command("watch")
+@_sources
+@_merge
+@read_options
+@click.option("--pid", type=click.IntRange(1), help="Also record this running process's memory and GPU use.")
+@click.option("--name", help="The name of the session that --detach or --pid records.")
+@alert_options
+@attend_options
+def command(
+    sources: tuple[str, ...],
+    *,
+    merge: bool,
+    options: "ReadOptions",
+    pid: int | None,
+    name: str | None,
+    alerts: "AlertOptions",
+    plain: bool,
+    detach: bool,
+    ascii: bool,
+    refresh: float | None,
+) -> int:
+    """Follow sessions, log files or folders; several are overlaid.
+
+    Reads TensorBoard events, trainer_state.json, CSV, JSON Lines and console logs. - is standard input.
+    With --detach, --pid, --on-alert or --stop-on, a recorder keeps the log as a session.
+    """
+    runs = _runs(sources, merge)
+    if detach or pid or alerts.on_alert or alerts.stop_on:
+        from mltop.sessions.recorder.watching import start_watching
+
+        if len(runs) > 1 and (pid or not detach):
+            raise InputError("One recorder takes one run. Join the sources with --merge, or name just one.")
+        if alerts.stop_on and not pid:
+            raise InputError("--stop-on needs --pid, to know which process to stop.")
+        starts = [
+            partial(start_watching, paths, options=options, alerts=alerts, pid=pid, name=name)
+            for paths in runs
+        ]
+        return max(attend(one, plain=plain, detach=detach, ascii=ascii, refresh=refresh) for one in starts)
+
+    folder = _folder_of_runs(runs)
+    runs = [] if folder else runs
+    _remember(runs, options, alerts.rules)
+    openers = [_opener(paths, options, alerts.rules) for paths in runs]
+    if plain or not _take_terminal(runs):
+        from mltop.cli.watching import print_until_over
+
+        return print_until_over(openers, folder, lambda path: _opener([path], options, alerts.rules)())
+    open_dashboard(sources=openers, folder=folder, ascii=ascii, refresh=refresh)
+    return 0
+
+
+@click.command("replay")
+@_sources
+@_merge
+@read_options
+@screen_options
+def replay(
+    sources: tuple[str, ...], *, merge: bool, options: "ReadOptions", ascii: bool, refresh: float | None
+) -> None:
+    """Play a session or a log back in time; by step, if it has no times."""
+    runs = _runs(sources, merge)
+    openers = [_opener(paths, options, ()) for paths in runs]
+    if not _take_terminal(runs):
+        raise InputError(f"Replay needs a terminal. For a summary, use: mltop show {sources[0]}")
+    open_dashboard(sources=openers, replay=True, ascii=ascii, refresh=refresh)
+
+
+def _runs(sources: Sequence[str], merge: bool) -> list[list[Path]]:
+    """The paths of each run."""
+    from mltop.sessions.store.lookup import locate
+
+    paths = list(dict.fromkeys(STDIN if text == "-" else locate(text) for text in sources))
+    if STDIN in paths and os.isatty(0):
+        raise InputError(
+            "- reads standard input, but nothing is piped in. Try: python train.py 2>&1 | mltop watch -"
+        )
+    return [paths] if merge else [[path] for path in paths]
+
+
+def _folder_of_runs(runs: Sequence[Sequence[Path]]) -> Path | None:
+    """The one SOURCE, if it is a folder that holds runs, or will, rather than being one."""
+    from mltop.sessions.readers.logs.runs import find_runs
+
+    [first, *others] = (path for paths in runs for path in paths)
+    return first if not others and first.is_dir() and find_runs(first) != [first] else None
+
+
+def _remember(runs: Sequence[Sequence[Path]], options: "ReadOptions", rules: Sequence[str]) -> None:
+    from mltop.sessions.format.layout import is_session
+    from mltop.sessions.store.watched import remember
+
+    for paths in reversed(runs):
+        lasting = all(path != STDIN and (path.is_file() or path.is_dir()) for path in paths)
+        if lasting and not (len(paths) == 1 and is_session(paths[0])):
+            remember(paths, options, rules)
+
+
+def _opener(paths: Sequence[Path], options: "ReadOptions", rules: Sequence[str]) -> Callable[[], "Source"]:
+    def open_it() -> "Source":
+        from mltop.sessions.readers.logs.together import open_together
+
+        return open_together(paths, options=options, rules=rules)
+
+    if STDIN in paths:
+        source = open_it()  # before the keyboard takes standard input's place
+        return lambda: source
+    return open_it
+
+
+def _take_terminal(runs: Sequence[Sequence[Path]]) -> bool:
+    """At the end of a pipeline, keys come from the controlling terminal."""
+    if any(STDIN in paths for paths in runs) and os.isatty(1):
+        try:
+            keyboard = os.open(os.ttyname(1), os.O_RDWR | os.O_NOCTTY)
+        except OSError:
+            return False
+        os.dup2(keyboard, 0)
+        os.close(keyboard)
+    return has_terminal()

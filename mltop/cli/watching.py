@@ -1,0 +1,153 @@
+"""`mltop watch` with no dashboard: prints where each run stands, then what changes."""
+
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from mltop.cli.following import Printer, exit_status
+from mltop.cli.summary import event_line, progress_line, progress_text, summary
+from mltop.cli.tables import table
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.format.events import is_alert
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.readers.logs.detect import LogFeed, NoMetrics, is_abandoned
+from mltop.sessions.readers.logs.formats import TRIED
+from mltop.sessions.readers.logs.runs import find_runs, last_written
+from mltop.sessions.readers.source import Source
+from mltop.sessions.text import DASH, age, one_line, quantity
+
+_POLL_S = 0.25
+_SCAN_S = 2.0
+_SETTLE_S = 5.0
+_GIVE_UP_S = 86400.0
+_TOLD_KINDS = ("note", "warning", "checkpoint")
+
+
+class _Followed:
+    def __init__(self, source: Source, *, strict: bool) -> None:
+        """If `strict`, a source that cannot be read at the start is an error."""
+        self._source = source
+        feed = getattr(source.feed, "feed", None)
+        self._log = feed if isinstance(feed, LogFeed) else None
+        self._problem = ""
+        try:
+            source.load()
+        except (OSError, MltopError) as error:
+            waiting = isinstance(error, NoMetrics) and not is_abandoned(source.feed.status().updated)
+            if strict and not waiting:
+                raise InputError(str(error)) from None
+        self.snapshot = source.poll()
+        if strict and self.snapshot.problem and is_abandoned(self.snapshot.updated):
+            raise InputError(self.snapshot.problem)
+        self._told = {id(event) for event in self.snapshot.events}
+
+    @property
+    def over(self) -> bool:
+        snapshot = self.snapshot
+        if snapshot.loaded < 1:
+            return False
+        if self._log is None:
+            return not snapshot.active or snapshot.path is None or snapshot.path.is_file()
+        quiet_s = time.time() - (snapshot.updated or time.time())
+        complete = snapshot.progress is not None and snapshot.progress.fraction == 1
+        says_so = complete or (snapshot.state is not None and not snapshot.active)
+        return self._log.ended or quiet_s > (_SETTLE_S if says_so and not self._log.is_pipe else _GIVE_UP_S)
+
+    def news(self) -> list[str]:
+        self.snapshot = self._source.poll()
+        fresh = [event for event in self.snapshot.events if id(event) not in self._told]
+        self._told.update(map(id, fresh))
+        lines = [event_line(event) for event in fresh if is_alert(event) or event["kind"] in _TOLD_KINDS]
+        if self.snapshot.problem and self.snapshot.problem != self._problem and not self.over:
+            self._problem = self.snapshot.problem
+            lines.append(self._problem)
+        return lines
+
+    def check(self) -> None:
+        """Raises if it ended without ever having had metrics."""
+        if self.over and not self.snapshot.series and (problem := self._source.poll().problem):
+            raise InputError(problem)
+
+
+def print_until_over(
+    openers: Sequence[Callable[[], Source]], folder: Path | None, open_found: Callable[[Path], Source]
+) -> int:
+    """Ctrl-C ends only the watching. `open_found` opens the runs that appear in `folder`."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    watch = _Watch([_Followed(open_it(), strict=True) for open_it in openers], folder, open_found)
+    with suppress(KeyboardInterrupt):
+        watch.show()
+        while not watch.advance():
+            time.sleep(_POLL_S * all(run.snapshot.loaded >= 1 for run in watch.runs))
+    for run in watch.runs if folder is None else ():
+        run.check()
+    watch.show()
+    return max((exit_status(run.snapshot) for run in watch.runs), default=0) if folder is None else 0
+
+
+class _Watch:
+    def __init__(
+        self, runs: list[_Followed], folder: Path | None, open_found: Callable[[Path], Source]
+    ) -> None:
+        self.runs = runs
+        self._folder, self._open_found = folder, open_found
+        self._alone = folder is None and len(runs) == 1
+        self._printer = Printer()
+        self._found: set[Path] = set()
+        self._shown: list[Snapshot] | None = None
+        self._scan()
+        self._lines = {run: progress_line(run.snapshot) for run in self.runs}
+
+    def advance(self) -> bool:
+        """Returns whether there is nothing left to wait for."""
+        due = time.monotonic() - self._scanned > _SCAN_S
+        if due:
+            self._scan()
+        for run in self.runs:
+            label = "" if self._alone else f"{one_line(run.snapshot.name)}: "
+            for line in run.news():
+                self._printer.line(label + line)
+            if self._alone and run.snapshot.series and not run.over:
+                self._printer.status(run.snapshot)
+            elif due and not self._alone and (line := progress_line(run.snapshot)) != self._lines.get(run):
+                self._lines[run] = line
+                self._printer.line(label + line)
+        busy_folder = self._folder and time.time() - (last_written(self._folder) or 0) < _GIVE_UP_S
+        return all(run.over for run in self.runs) and not busy_folder
+
+    def show(self) -> None:
+        snapshots = [run.snapshot for run in self.runs]
+        if self._shown is not None and _sizes(snapshots) == _sizes(self._shown):
+            return
+        self._shown = snapshots
+        self._printer.clear()
+        if not snapshots:
+            click.echo(f"No runs in {one_line(self._folder)} yet. Looked for {TRIED}.", err=True)
+        elif not self._alone:
+            click.echo(
+                table(("Run", "Progress", "Loss", "Eval loss", "Last data"), list(map(_row, snapshots)))
+            )
+        elif snapshots[0].series or snapshots[0].results:
+            click.echo(summary(snapshots[0]))
+
+    def _scan(self) -> None:
+        for path in find_runs(self._folder) if self._folder else ():
+            if path not in self._found:
+                self._found.add(path)
+                self.runs.append(_Followed(self._open_found(path), strict=False))
+        self._scanned = time.monotonic()
+
+
+def _sizes(snapshots: Sequence[Snapshot]) -> list[tuple[object, ...]]:
+    return [(one.state, len(one.results), sum(map(len, one.series.values()))) for one in snapshots]
+
+
+def _row(snapshot: Snapshot) -> list[str]:
+    losses = (snapshot.role(role) for role in ("train_loss", "eval_loss"))
+    since = age(None if snapshot.updated is None else time.time() - snapshot.updated)
+    figures = [quantity(series.last if series else None) for series in losses]
+    return [one_line(snapshot.name), progress_text(snapshot.progress) or DASH, *figures, since]

@@ -1,0 +1,211 @@
+"""Records a log that something else writes, and the process that writes it."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.errors import InputError, MltopError
+from mltop.sessions.format import layout
+from mltop.sessions.format.events import Event, column, is_samples, plain
+from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.readers.logs.detect import LogFeed, NoMetrics, is_abandoned
+from mltop.sessions.readers.logs.merging import shifted
+from mltop.sessions.readers.logs.options import ReadOptions
+from mltop.sessions.readers.logs.runs import run_name
+from mltop.sessions.readers.logs.together import is_own, open_logs
+from mltop.sessions.readers.source import Source
+from mltop.sessions.recorder.job import Job
+from mltop.sessions.recorder.recording import Recording
+from mltop.sessions.recorder.starting import start_recorder
+from mltop.sessions.recorder.tasks import Ending
+from mltop.sessions.store.manage import clean_name
+
+_POLL_S = 0.25
+_SETTLE_S = 30.0
+"""A job may go on after a traceback, and evaluates after its last step."""
+_CLOCKS_AGREE_S = 900.0
+_IDENTITY = ("id", "name", "workload", "created")
+
+
+def start_watching(
+    paths: Sequence[Path], *, options: ReadOptions, alerts: AlertOptions, pid: int | None, name: str | None
+) -> Path:
+    """Checks the input, starts a detached recorder, and returns its session's folder."""
+    process = None if pid is None else _find_process(pid)
+    history = _history(paths, options)
+    created = _start_of(history)
+    arguments = {"paths": paths, "options": options, "on_own_clock": created is not None}
+    job = Job(
+        driver=f"{__name__}:record",
+        arguments={**arguments, "process": process and (process.pid, process.create_time())},
+        created=created,
+        name=clean_name(run_name(paths[0]) if name is None else name),
+        workload="log",
+        environment=_describe(process),
+        alerts=alerts,
+        samples_system=process is not None,
+    )
+    folder = layout.create_folder()
+    try:
+        start_recorder(folder, job)
+    except MltopError:
+        if not layout.file_size(folder / layout.RECORDER_LOG):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
+
+
+def record(
+    recording: Recording,
+    *,
+    paths: Sequence[Path],
+    options: ReadOptions,
+    on_own_clock: bool,
+    process: tuple[int, float] | None,
+) -> Ending:
+    """Until the process ends; with none, until the log says that the run has."""
+    copier = _Copier(recording, open_logs(paths, options=options), 0.0 if on_own_clock else None)
+    if process:
+        recording.watch(process[0])
+    while True:
+        gone = process is not None and _same_process(*process) is None
+        if not copier.copy():
+            if not recording.controls.stop:
+                continue
+        elif gone:
+            return copier.ending or Ending(text="The process has ended. Its exit status is not known.")
+        elif process is None and copier.ending and copier.quiet_s > _SETTLE_S:
+            return copier.ending
+        if recording.controls.stop:
+            return _stop(recording, process)
+        time.sleep(_POLL_S)
+
+
+class _Copier:
+    def __init__(self, recording: Recording, feed: LogFeed, shift_s: float | None) -> None:
+        self.ending: Ending | None = None
+        self._recording, self._feed, self._shift_s = recording, feed, shift_s
+        self._live = False
+        self._output_size = 0
+        self._problem = ""
+        feed.numbers_records = False
+
+    @property
+    def quiet_s(self) -> float:
+        return time.time() - (self._feed.status().updated or time.time())
+
+    def copy(self) -> bool:
+        """Returns whether all that there is has been copied."""
+        try:
+            events = self._feed.read()
+        except (OSError, MltopError) as error:
+            if str(error) != self._problem:
+                self._recording.report.warn(str(error))
+            self._problem, self._live = str(error), self._live or isinstance(error, NoMetrics)
+            return True
+        newest = [event for event in events if event.get("kind") == "progress"][-1:]
+        others = [event for event in events if event.get("kind") != "progress"]
+        if adapted := [found for event in others + newest if (found := self._adapt(event))]:
+            self._recording.emit(adapted)
+        self._copy_output(max((one["offset"] for one in events if one.get("kind") == "output"), default=0))
+        caught_up = self._feed.status().loaded >= 1
+        self._live = self._live or caught_up
+        return caught_up
+
+    def _adapt(self, event: Event) -> Event | None:
+        if is_samples(event):
+            event = {**plain(event), "time": self._times_of(event)}
+        elif event["kind"] == "state":
+            over = event["state"] != "running"
+            self.ending = Ending(event["state"], event.get("cause"), event.get("text", "")) if over else None
+            return None
+        elif event["kind"] in ("output", "header"):
+            return None
+        elif event["kind"] == "meta":
+            event = {key: value for key, value in event.items() if key not in _IDENTITY}
+        elif event["kind"] != "progress" or event.get("done") is not None:
+            event = {**event, "time": self._recording.clock.now()}
+        return {key: value for key, value in event.items() if value is not None}
+
+    def _times_of(self, samples: Event) -> Any:
+        """The log's own, on the session's clock. Else what we see arrive gets the time of its arrival."""
+        now, times = self._recording.clock.now(), samples.get("time")
+        if (first := column(times)[0]) is None:
+            return ([now] * len(times) if isinstance(times, list) else now) if self._live else times
+        if self._shift_s is None:
+            self._shift_s = max(now - float(first), 0.0)
+        return plain(shifted(times, self._shift_s))
+
+    def _copy_output(self, size: int) -> None:
+        if size > self._output_size:
+            with (
+                suppress(OSError),
+                layout.open_private(self._recording.folder / layout.OUTPUT, "ab") as output,
+            ):
+                output.write(self._feed.read_output(self._output_size, size))
+            self._output_size = size
+
+
+def _stop(recording: Recording, process: tuple[int, float] | None) -> Ending:
+    """The job is not ours, so only an alert that the user named in --stop-on ends it."""
+    if process and recording.controls.reason.startswith("Stopped on an alert"):
+        with suppress(psutil.Error):
+            if found := _same_process(*process):
+                found.terminate()
+    return Ending("stopped", text="The recording was stopped. The job itself was left alone.")
+
+
+def _history(paths: Sequence[Path], options: ReadOptions) -> Snapshot | None:
+    for path in paths:
+        if str(path) == "-" or path.is_fifo():
+            raise InputError("A recorder cannot read a pipe. Write to a file, or use: mltop run -- COMMAND")
+    if len(paths) == 1 and is_own(paths[0]):
+        raise InputError(f"{paths[0]} is already a recorded session.")
+    feed = open_logs(paths, options=options, follow=False)
+    try:
+        return Source(feed).load()
+    except NoMetrics:
+        if is_abandoned(feed.status().updated):
+            raise
+    except InputError:
+        # A document that is being written just now cannot be parsed.
+        Source(open_logs(paths, options=options)).load()
+    return None
+
+
+def _start_of(history: Snapshot | None) -> float | None:
+    """When a log with times began, by this host's clock. Its stamps may be in another zone."""
+    if history is None or history.end_time is None or history.updated is None:
+        return None
+    estimate = min(history.updated, time.time()) - history.end_time
+    agrees = history.created is not None and 0 <= estimate - history.created < _CLOCKS_AGREE_S
+    return history.created if agrees else estimate
+
+
+def _find_process(pid: int) -> psutil.Process:
+    with suppress(psutil.Error, ValueError, OverflowError):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return process
+    raise InputError(f"--pid {pid} is not a running process on this host.")
+
+
+def _same_process(pid: int, started: float) -> psutil.Process | None:
+    with suppress(InputError, psutil.Error):
+        # The start time is derived from the boot time, which moves a little when the clock is set.
+        if abs((process := _find_process(pid)).create_time() - started) < 2:
+            return process
+    return None
+
+
+def _describe(process: psutil.Process | None) -> dict[str, Any]:
+    """The recorder's own folder, commit and job say nothing of a run that it did not start."""
+    if process is None:
+        return {}
+    known = process.as_dict(["cmdline", "cwd"])
+    return {"pid": process.pid, "command": known["cmdline"], "cwd": known["cwd"], "git": None, "python": None}
