@@ -110,5 +110,5 @@ def read_header(path: Path) -> Event | None:
     return events[0] if events and events[0].get("kind") == "header" else None
 
 
-def read_last_events(path: Path) -> list[Event]:
-    return StreamTail(path, max(path.stat().st_size - 2**16, 0)).read()
+def read_last_events(path: Path, most_bytes: int = 2**16) -> list[Event]:
+    return StreamTail(path, max(path.stat().st_size - most_bytes, 0)).read(most_bytes)

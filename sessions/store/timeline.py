@@ -18,7 +18,7 @@ def continue_timeline(folder: Path, attempt: int, created: float | None = None) 
         with suppress(OSError, *MALFORMED):
             if created is None and (header := read_header(path)):
                 created = float(header["wall"] - header["time"])
-        for event in read_last_events(path) if earlier < attempt else ():
+        for event in read_last_events(path, 2**21) if earlier < attempt else ():
             with suppress(*MALFORMED):
                 latest = max(latest, float(column(event["time"])[-1]))
     created = time.time() if created is None else created

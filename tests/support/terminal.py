@@ -44,7 +44,7 @@ class Terminal:
         """Without `controlling`, closing the terminal sends the program no signal."""
         self.master, child_end = os.openpty()
         self.screen = _Screen(*size)
-        self._stream = pyte.ByteStream(self.screen)
+        self.stream = pyte.ByteStream(self.screen)
         self.received = bytearray()
         self.resize(*size)
         inherited = {key: value for key, value in os.environ.items() if key not in ("COLUMNS", "LINES")}
@@ -82,7 +82,7 @@ class Terminal:
                     time.sleep(left)
                     return
                 self.received += data
-                self._stream.feed(data)
+                self.stream.feed(data)
 
     def wait_for(self, wanted, timeout=120):
         """`wanted` is text, or a function of the screen's text."""

@@ -1,0 +1,1 @@
+"""What the viewer benchmarks share: a pty that keeps time, and runs to look at."""
