@@ -39,7 +39,7 @@ def read_pooling(folder: Path) -> Pooling:
 
 
 def normalised(vector: Vector) -> Vector:
-    return vector / np.maximum(np.linalg.norm(vector), np.float32(1e-12))
+    return vector / np.float32(max(float(np.linalg.norm(vector)), 1e-12))
 
 
 def longest_text(folder: Path) -> int | None:

@@ -19,7 +19,7 @@ def reports_folder(runner: Runner) -> Path:
 def write_report(runner: Runner, config: Config, name: str, content: str | bytes) -> None:
     """A file that cannot be written is a warning, since the session holds every figure."""
     data = content if isinstance(content, bytes) else content.encode("utf-8", "replace")
-    for folder in filter(None, (reports_folder(runner), config.output_dir and Path(config.output_dir))):
+    for folder in (reports_folder(runner), *([Path(config.output_dir)] if config.output_dir else [])):
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)

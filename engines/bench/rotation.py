@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from mltop.sessions.reporting.controls import Stopped
 
 # These change how many rows there are, or where they go, but no row's figures.
 _INCIDENTAL = ("models", "variants", "passes", "cooldown", "output_dir", "baseline", "min_cosine")
+_CRASHES = [128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)]
 _MACHINE = ("platform", "cpu", "cores", "memory_bytes", "gpus")
 
 
@@ -169,9 +171,13 @@ class Rotation:
     def _account_for(self, job: Job, ending: Ending) -> None:
         """The process ended early. Its first round without a row is the one that it was at."""
         round = self._pending(job)[0]
+        crashed = ending.cause == "signal" and ending.exit_code in _CRASHES
+        if crashed and self._config.memory_limit:
+            # Some allocators, MLX's on a CPU among them, never check what malloc gave them.
+            ending = replace(ending, cause="oom", text=f"Out of memory under --memory-limit. {ending.text}")
         if ending.state == "finished":
             self._fail_model(job, Ending("failed", "exit", f"The engine gave no row for {round.key}."))
-        elif self._runner.facts.phase != "measure" or ending.cause in ("signal", "input"):
+        elif self._runner.facts.phase != "measure" or (ending.cause in ("signal", "input") and not crashed):
             self._fail_model(job, ending)
         elif ending.cause == "oom":
             self._shed_larger_rounds(job, round, ending)

@@ -69,8 +69,8 @@ def _compare(
 def _flag_unlike_vectors(runner: Runner, config: EmbedConfig, rows: Sequence[Row]) -> None:
     for label, row in {row["model"]: row for row in rows if row.get("below_min_cosine")}.items():
         runner.report.warn(
-            f"{label} is below --min-cosine {config.min_cosine:g}: its vectors' cosine to the baseline's is "
-            f"{row['cosine']:.4f} on average and {row['cosine_min']:.4f} at worst."
+            f"{label} is below --min-cosine {config.min_cosine:g}: "
+            f"{row['cosine']:.4f} on average, {row['cosine_min']:.4f} at worst."
         )
 
 

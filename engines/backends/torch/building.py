@@ -13,7 +13,8 @@ from mltop.engines.backends.torch.loading import read_weights
 def build(source: Path, target: Path, *, dtype: str) -> None:
     target.mkdir(parents=True, exist_ok=True)
     checkpoint.copy_companions(source, target)
-    files, places = checkpoint.weight_files(source), {}
+    files = checkpoint.weight_files(source)
+    places: dict[str, str] = {}
     for number, path in enumerate(files, 1):
         shard = (
             "model.safetensors" if len(files) == 1 else f"model-{number:05}-of-{len(files):05}.safetensors"

@@ -11,7 +11,7 @@ import pytest
 
 from mltop.engines.extras import missing_modules
 from tests.support.commands import export, mltop
-from tests.support.models import shared_model, tiny_model
+from tests.support.models import shared_model
 
 
 def decode(*arguments, code=0):
@@ -70,33 +70,19 @@ def test_rows_and_report_follow_from_the_samples(tmp_path):
 def test_a_memory_limit_makes_a_real_oom_row(tmp_path, backend):
     if missing_modules(backend):
         pytest.skip(f"this platform has no {backend}")
-    model = tiny_model(tmp_path / "long", max_position_embeddings=2**22)
-    options = (
-        "--contexts",
-        "4,2048,4000",
-        "--batch-size",
-        "1,8192",
-        "--generate",
-        2,
-        "--repeats",
-        1,
-        "--warmup",
-        0,
-    )
-    _, session = decode(
-        model, *options, "--backend", backend, "--memory-limit", "2G", "--output-dir", tmp_path
-    )
-    rows = sorted(session["results"], key=lambda row: (row["batch_size"], row["context"]))
-    assert [row["status"] for row in rows] == ["ok", "ok", "ok", "ok", "oom", "skipped"]
+    options = ("--contexts", 512, "--batch-size", "1,32768,40000", "--generate", 2, "--backend", backend)
+    _, session = decode(shared_model(), *options, "--memory-limit", "2G", "--output-dir", tmp_path)
+    rows = session["results"]
+    assert [row["status"] for row in rows] == ["ok", "oom", "skipped"]
     assert rows[0]["memory_share"] == pytest.approx(rows[0]["peak_memory_bytes"] / 2**31)
-    assert "| 8192 | 2048 | 2 | OOM | OOM |" in (tmp_path / "decode.md").read_text()
+    assert "| 32768 | 512 | 2 | OOM | OOM |" in (tmp_path / "decode.md").read_text()
 
 
 def test_another_environment_needs_no_mltop(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
     python = tmp_path / "other/bin/python"
     done, _ = decode(shared_model(), "--python", python, code=None)
-    assert done.returncode and "This needs torch" in done.stderr
+    assert done.returncode and f"{python} has no module named" in done.stderr
 
     [packages] = tmp_path.glob("other/lib/*/site-packages")
     for path in Path(sysconfig.get_path("purelib")).iterdir():
@@ -119,7 +105,8 @@ def test_a_torch_variant_is_built_once_and_measured_from_the_cache(home):
     assert [row["model"] for row in table["rows"]] == ["tiny-llama-bf16", "other-bf16"]
     assert all(16 <= row["bits_per_weight"] < 16.5 and row["perplexity"] > 1 for row in table["rows"])
 
-    decode(options[0], *options[2:])
+    # Too long a context ends the second run as soon as it has its builds.
+    decode(*options[:-1], 4096, code=2)
     assert builds == {path: path.stat().st_mtime_ns for path in home.glob("mltop_cache/**/model.safetensors")}
 
 
