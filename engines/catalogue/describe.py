@@ -26,7 +26,7 @@ def describe(folder: Path, name: str | None = None) -> Model:
     try:
         config = _with_old_quantisation(checkpoint.read_config(folder), folder)
         model = with_config(model, config)
-        return _with_weights(model, folder, config)
+        return model if model.problem else _with_weights(model, folder, config)
     except (InputError, OSError) as error:
         return unusable(model, str(error))
     except _ODD_CONFIG as error:

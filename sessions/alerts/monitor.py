@@ -53,11 +53,14 @@ class Monitor:
         for event in events:
             kind, values = event.get("kind"), event.get("values")
             is_samples = kind is None and isinstance(values, dict)
-            if kind in _TURNING_POINTS or (is_samples and not known >= event["values"].keys()):
+            is_new = is_samples and not known >= event["values"].keys()
+            # Batches of different series overlap in time, so a new one is no moment to stop at.
+            if kind in _TURNING_POINTS or (is_new and _is_one_moment(event)):
                 alerts += self._take(stretch)
                 stretch = []
+            if kind in _TURNING_POINTS or is_new:
                 with suppress(*MALFORMED):
-                    alerts += self._meet(event) if is_samples else self._turn(event)
+                    alerts += self._meet(event) if is_new else self._turn(event)
             if is_samples or kind in ("progress", "output"):
                 stretch.append(event)
         alerts += self._take(stretch)

@@ -59,7 +59,7 @@ class Watchlist:
     def describe(self, facts: Facts, *, expects_growth: bool) -> None:
         """`expects_growth` is for benchmarks, and for phases that are there to fill the memory."""
         before, self._facts = self._facts, facts
-        if expects_growth != self._expects_growth or facts.roles != before.roles:
+        if (expects_growth, facts.roles, facts.units) != (self._expects_growth, before.roles, before.units):
             self._expects_growth = expects_growth
             self._assign(list(self.watches))
 
@@ -79,7 +79,7 @@ class Watchlist:
     def _assign(self, names: Sequence[str | None]) -> None:
         # Only newcomers can take a role from its holder, so the other names need no second look.
         known = [name for name in dict.fromkeys([*self.roles.values(), *names]) if name in self.watches]
-        self.roles = assign_roles([name for name in known if name], self._facts.roles)
+        self.roles = assign_roles([name for name in known if name], self._facts.roles, self._facts.units)
         for name in dict.fromkeys([*known, *self.roles.values(), self._first_stepped]):
             if name and name in self.watches:
                 self.watches[name].equip(self._detectors(name))
@@ -92,7 +92,7 @@ class Watchlist:
             if name.endswith("/disk_free"):
                 found["disk"] = LowDisk()
         elif not _STARTS_INFINITE.search(name):
-            found["nonfinite"] = NonFinite(vital="loss" in name.lower() or "train_loss" in roles)
+            found["nonfinite"] = NonFinite(name, is_loss="loss" in name.lower() or "train_loss" in roles)
         if "train_loss" in roles:
             found |= {"dead": DeadLoss(), "spike": Spike(), "divergence": TrainDivergence(self.trail)}
         elif "eval_loss" in roles:

@@ -7,6 +7,7 @@ from typing import Any
 from mltop.sessions.comparison.configs import Difference, differences
 from mltop.sessions.model.passes import warnings_of
 from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.statistics.headlines import is_benchmark
 from mltop.sessions.text import one_line, size
 
 _HARDWARE = ("cpu", "cores", "device", "device_name")
@@ -37,7 +38,7 @@ def caveats(runs: Sequence[Snapshot], labels: Sequence[str], config: Sequence[Di
         if environment[kind]:
             yield f"The {kind} differs: {'; '.join(map(_spelled_out, environment[kind]))}."
     # Training runs are compared to see what their settings do; a benchmark's must be held still.
-    if any(run.table_spec.with_role("speed") for run in runs):
+    if any(map(is_benchmark, runs)):
         settings = [one for one in (*config, *environment["settings"]) if one.key not in _INCIDENTAL]
         if settings:
             names = ", ".join(dict.fromkeys(one_line(one.key) for one in settings))

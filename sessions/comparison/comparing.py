@@ -32,7 +32,8 @@ def compare(snapshots: Sequence[Snapshot]) -> Comparison:
     spec, config = runs[0].table_spec, config_differences(runs)
     warnings = list(caveats(runs, labels, config))
     matches: list[Match] = []
-    if runs[0].results and any(spec.with_role(role) for role in ("speed", "quality")):
+    measured = any(spec.with_role(role) for role in ("speed", "quality"))
+    if runs[0].results and measured and not runs[0].roles.get("train_loss"):
         for other in range(1, len(runs)) or [0]:
             if runs[other].workload == runs[0].workload:
                 found, alone = match_rows(spec, runs, other)
@@ -40,7 +41,7 @@ def compare(snapshots: Sequence[Snapshot]) -> Comparison:
                 warnings += [_unmatched(alone)] if alone else []
     if len(runs) == 1 and not matches:
         raise InputError(f"Name a second SOURCE: {labels[0]} is not a benchmark of several models.")
-    figures = {} if matches and spec.with_role("speed") else _figures(runs)
+    figures = {} if matches else _figures(runs)
     return Comparison(runs, labels, config, spec, compare_rows(spec, matches), figures, warnings)
 
 

@@ -32,10 +32,15 @@ class Headline:
         return "" if self.step is None else f"at step {number(self.step)}"
 
 
+def is_benchmark(run: Snapshot) -> bool:
+    """Whether its results are speeds. A training run may end with a row that has one, too."""
+    return bool(run.table_spec.with_role("speed")) and not run.roles.get("train_loss")
+
+
 def headlines(run: Snapshot) -> list[Headline]:
     found = [*_losses(run), *_pace(run)]
     if (memory := run.role("memory")) and (extremes := memory.extremes()):
-        found.append(Headline("peak_memory", "Peak memory", extremes[1], memory.unit))
+        found.append(Headline("peak_memory", "Peak memory, as sampled", extremes[1], memory.unit))
     if run.steps is not None:
         found.append(Headline("steps", "Steps", float(run.steps.step[-1])))
     if run.end_time:
@@ -72,7 +77,7 @@ def _losses(run: Snapshot) -> Iterator[Headline]:
 
 def _pace(run: Snapshot) -> Iterator[Headline]:
     """Medians. A benchmark's rounds differ on purpose, so it has its table instead."""
-    for role in () if run.table_spec.with_role("speed") else ("throughput", "latency"):
+    for role in () if is_benchmark(run) else ("throughput", "latency"):
         if (series := run.role(role)) and (pieces := split(series, run.steps).kept()):
             median = latest_sample(series, pieces).percentiles().get(50)
             if median is not None:

@@ -10,7 +10,6 @@ from mltop.sessions.format.events import Event
 from mltop.sessions.text import number
 
 _SUSTAINED = 3
-_SIGMAS = 7.0
 # For normal noise, the median of |a - 2b + c| is this many standard deviations, whatever the slope.
 _BEND_PER_SIGMA = 0.6745 * math.sqrt(6)
 
@@ -20,35 +19,46 @@ Position = tuple[int, float]
 class Rise:
     """Tells when the last three levels are all clearly above the best, once for each such climb."""
 
-    def __init__(self, least_share: float, least_regress: float) -> None:
-        """A rise counts from `least_share` of the best level, and `least_regress` of the fall to it."""
+    def __init__(self, least_share: float, least_regress: float, *, even_noise: bool) -> None:
+        """A rise counts from `least_share` of the best level, and `least_regress` of the fall to it.
+
+        `even_noise` says that early levels are no noisier than late ones, as medians of growing blocks are.
+        """
+        self._even_noise = even_noise
         self._least_share, self._least_regress = least_share, least_regress
         self._latest: deque[float] = deque(maxlen=_SUSTAINED)
         self._bends: deque[float] = deque(maxlen=96)
         self._highest = -math.inf
+        self._count = 0
         self._risen = False
-        self.best = math.inf
+        self.best = self._reached = math.inf
+        """The best level, and the level that it was surely under, given the noise of its time."""
 
     def add(self, level: float) -> bool:
         self._latest.append(level)
+        self._count += 1
         if len(self._latest) < _SUSTAINED:
             self._highest = max(self._highest, level)
             return False
         first, second, third = self._latest
         self._bends.append(abs(first - 2 * second + third))
         lowest, typical, highest = sorted(self._latest)
-        self.best = min(self.best, typical)
+        chance = self._chance()
+        if self._even_noise:
+            self._reached = self.best + chance
+        if typical + chance <= self._reached:
+            self.best, self._reached = typical, typical + chance
         least = max(self._least_share * abs(self.best), self._least_regress * (self._highest - self.best))
         if self._risen:
             self._risen = highest - self.best > least / 2
             return False
-        self._risen = lowest - self.best > least and lowest - self.best > self._chance()
+        self._risen = lowest - self.best > least and lowest - chance > self._reached
         return self._risen
 
     def _chance(self) -> float:
-        """The rise that noise alone might give, with more allowed while little is known of it."""
-        doubt = 1 + 8 / len(self._bends)
-        return _SIGMAS * doubt * median(self._bends) / _BEND_PER_SIGMA
+        """How far noise alone might move a level: further in a long run, and while little is known of it."""
+        sigmas = (2.6 + math.log(self._count) / 4) * (1 + 4 / len(self._bends))
+        return sigmas * median(self._bends) / _BEND_PER_SIGMA
 
 
 class Trail:
@@ -85,7 +95,7 @@ class TrainDivergence:
 
     def rewind(self) -> None:
         self._blocks = Blocks(growing_size)
-        self._rise = Rise(least_share=0.5, least_regress=0.1)
+        self._rise = Rise(least_share=0.5, least_regress=0.1, even_noise=False)
         self._rewinds += 1
 
     def scan(self, points: Points) -> list[Event]:
@@ -110,7 +120,7 @@ class EvalDivergence:
         self.rewind()
 
     def rewind(self) -> None:
-        self._rise = Rise(least_share=0.03, least_regress=0.01)
+        self._rise = Rise(least_share=0.03, least_regress=0.01, even_noise=True)
         self._best: tuple[float, float, float | None] = (math.inf, math.nan, None)
         """The lowest value, its step, and the training loss then."""
         self._rewinds += 1

@@ -110,7 +110,8 @@ class MemoryGrowth:
         """`began` gives the time of the run's first own sample. Before it, memory is expected to grow."""
         self._limit, self._unit, self._began = limit, unit, began
         self._climb = Climb()
-        self._alerted_at: float | None = None
+        self._peak: Trough | None = None
+        """The highest point of the growth that has been told of."""
 
     def rewind(self) -> None:
         self._climb = Climb()
@@ -118,10 +119,10 @@ class MemoryGrowth:
     def scan(self, points: Points) -> list[Event]:
         points, alerts = points.finite(), []
         for at, trend in self._climb.trends(points):
-            # It is the same leak unless the memory has been given back since.
-            is_new = self._alerted_at is None or trend.first.value < self._alerted_at
-            if is_new and self._matters(trend):
-                self._alerted_at = trend.first.value + (trend.last.value - trend.first.value) / 100
+            if self._peak and not _began_afresh(trend, self._peak):
+                self._peak = max(self._peak, trend.last)
+            elif self._matters(trend):
+                self._peak = trend.last
                 alerts.append(points.alert("memory", at, self._explain(points.series, trend)))
         return alerts
 
@@ -146,6 +147,11 @@ class MemoryGrowth:
             return text
         left = trend.length(round(trend.left_until(limit)))
         return f"{text}: about {left} left until the limit of {quantity(limit, self._unit)}"
+
+
+def _began_afresh(trend: Trend, peak: Trough) -> bool:
+    """Whether memory was given back between an earlier leak and this one."""
+    return trend.first.position > peak.position and trend.first.value < 0.8 * peak.value
 
 
 class LowDisk:

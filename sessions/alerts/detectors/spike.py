@@ -59,6 +59,12 @@ class Spike:
         return [_alert(points, at, float(level[at])) for at in self._incidents.openings(spiking)]
 
     def calm(self) -> Calm:
+        if len(self._recent) >= _WINDOW:
+            # While no point falls under a floor, no level can, and that promise lasts far longer.
+            floor = float(self._recent.min()) * 0.9
+            ceiling = floor * math.exp(min(self._threshold, _MOST))
+            if floor > 0 and ceiling > self._recent.max():
+                return Calm(self._next_review - self._judged, floor, ceiling)
         return Calm(_WINDOW + _STRIDE - len(self._recent), high=self._ceiling)
 
     def _thresholds(self, excess: Floats) -> Floats:

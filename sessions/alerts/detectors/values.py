@@ -11,6 +11,7 @@ from mltop.sessions.format.events import Event
 from mltop.sessions.text import number, quantity
 
 _QUIET_POINTS = 10
+_PLACEHOLDERS = 20
 _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
@@ -22,11 +23,18 @@ _COMPARISONS = {
 
 
 class NonFinite:
-    def __init__(self, *, vital: bool) -> None:
+    def __init__(self, name: str, *, is_loss: bool) -> None:
         # A gradient norm overflows now and then in float16, and many a metric is 0/0 on some batches.
-        self._incidents = Incidents(_QUIET_POINTS, backoff=1 if vital else 10)
+        self._incidents = Incidents(_QUIET_POINTS, backoff=1 if is_loss else 10)
+        # Scripts print NaN for an average that has nothing in it yet.
+        self._placeholders = 0 if is_loss or "grad" in name.lower() else _PLACEHOLDERS
 
     def scan(self, points: Points) -> list[Event]:
+        if self._placeholders:
+            finite = np.flatnonzero(np.isfinite(points.value[: self._placeholders]))
+            skipped = int(finite[0]) if len(finite) else min(len(points), self._placeholders)
+            self._placeholders = 0 if len(finite) else self._placeholders - skipped
+            points = points[skipped:]
         return [
             points.alert("nonfinite", at, f"{points.series} is {number(float(points.value[at]))}")
             for at in self._incidents.openings(~np.isfinite(points.value))

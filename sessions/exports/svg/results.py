@@ -22,7 +22,7 @@ def bar_card(spec: TableSpec, rows: Sequence[Row], column: Column, width: int) -
         for key, passes in groups.items()
     }
     most = max((found[-1] for found in figures.values() if found), default=0)
-    if most <= 0:
+    if most <= 0 or len(groups) < 2:
         return None
     models, rounds = (list(dict.fromkeys(key[part] for key in groups)) for part in (0, 1))
     labels = _round_labels(spec, rounds)  # type: ignore[arg-type]
