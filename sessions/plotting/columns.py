@@ -1,16 +1,22 @@
 """Reduces a series to the lowest and highest value in each column of a chart, so no spike is lost."""
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
 from mltop.sessions.model.series import BLOCK, Floats, Series
-from mltop.sessions.plotting.pieces import Flags, Ints, Pieces
+from mltop.sessions.plotting.pieces import Flags, Ints, Pieces, bisect_all, indices
 from mltop.sessions.plotting.rulers import Ruler, Window
 from mltop.sessions.plotting.summaries import summarise
 
+Positions = TypeVar("Positions", float, Floats)
+
 # A step count that starts again each epoch leaves thousands of branches across the whole chart.
+# Only the newest are kept.
 _MAX_CROSSINGS = 32
+_FEW_PIECES = 32
 _SEARCHED_POINTS = 2**18
 
 
@@ -41,7 +47,7 @@ class Columns:
         return len(self.x)
 
 
-def column_of(position: Floats, window: Window, width: int) -> Floats:
+def column_of(position: Positions, window: Window, width: int) -> Positions:
     """The window's ends lie in the middle of the first and last column."""
     return (position - window[0]) * ((width - 1) / (window[1] - window[0]))
 
@@ -61,40 +67,43 @@ def reduce(series: Series, ruler: Ruler, pieces: Pieces, window: Window, width: 
 
 
 def _entries(ruler: Ruler, pieces: Pieces, window: Window, width: int) -> tuple[Floats, Ints, Ints, Ints]:
-    first = np.floor(column_of(ruler.at(pieces.start), window, width) + 0.5)
-    last = np.floor(column_of(ruler.at(pieces.end - 1), window, width) + 0.5)
-    seen = (last >= 0) & (first < width)
-    narrow, wide = np.flatnonzero(seen & (first == last)), np.flatnonzero(seen & (first != last))
-    crossed = np.cumsum((np.minimum(last, width) - np.maximum(first, 0))[wide][::-1])[::-1]
-    edges = ruler.raw_of(window[0] + (np.arange(width + 1) - 0.5) * ((window[1] - window[0]) / (width - 1)))
+    """The column, index range and piece of each entry."""
+    ends = column_of(ruler.at(np.array([pieces.start, pieces.end - 1])), window, width)
+    first, last = np.floor(ends + 0.5).clip(-1, width).astype(np.int64)
+    seen = np.flatnonzero((last >= 0) & (first < width))
+    seen = seen[np.cumsum((last - first)[seen][::-1])[::-1] <= _MAX_CROSSINGS * width]
+    # A bound for the left of each column that a piece touches, -1 and `width` standing for all beyond.
+    column, piece = indices(first[seen], last[seen] + 2), np.repeat(seen, (last - first)[seen] + 2)
+    opening, closing = column == first[piece], column == last[piece] + 1
+    bounds = np.where(opening, pieces.start[piece], pieces.end[piece])
+    inner = np.flatnonzero(~(opening | closing))
+    edges = ruler.raw_of(window[0] + (column[inner] - 0.5) * ((window[1] - window[0]) / (width - 1)))
+    bounds[inner] = _search_pieces(ruler.raw, pieces, piece[inner], edges)
 
-    parts = [(first[narrow], pieces.start[narrow], pieces.end[narrow], narrow)]
-    for piece in wide[crossed <= _MAX_CROSSINGS * width].tolist():
-        left, right = int(max(first[piece], 0)), int(min(last[piece], width - 1))
-        x, start, end = _divide(
-            ruler.raw, int(pieces.start[piece]), int(pieces.end[piece]), edges[left : right + 2]
-        )
-        x += left
-        if len(outside := np.flatnonzero((x < left) | (x > right))):
-            x[outside] = column_of(ruler.at(start[outside]), window, width)
-        parts.append((x, start, end, np.full(len(x), piece)))
-    if len(parts) == 2 and not len(narrow):
-        return parts[1]
-    x, start, end, owner = (np.concatenate(column) for column in zip(*parts, strict=True))
-    order = np.argsort(start)
-    return x[order], start[order], end[order], owner[order]
+    # Moving a wide column's edge to that of a block is at most a quarter of a dot, and spares its pages.
+    within = (column >= 0) & (column < width) & ~closing
+    wide = within[:-1] & (bounds[1:] - bounds[:-1] >= 2 * BLOCK)
+    np.copyto(bounds[1:-1], (bounds[1:-1] + BLOCK // 2) // BLOCK * BLOCK, where=wide[1:] & wide[:-1])
+
+    used = np.flatnonzero(~closing[:-1] & (bounds[1:] > bounds[:-1]))
+    x, start, end = column[used].astype(np.float64), bounds[used], bounds[used + 1]
+    if len(beyond := np.flatnonzero(~within[used])):
+        start[beyond] = np.where(x[beyond] < 0, end[beyond] - 1, start[beyond])
+        end[beyond] = start[beyond] + 1
+        x[beyond] = column_of(ruler.at(start[beyond]), window, width)
+    return x, start, end, piece[used]
 
 
-def _divide(raw: Floats, start: int, end: int, edges: Floats) -> tuple[Floats, Ints, Ints]:
-    """The non-empty ranges between the edges, numbered from 0, and the single point beyond each end."""
-    inner = start + _search(raw[start:end], edges)
-    if inner[-1] - inner[0] >= 4 * BLOCK:
-        # Moving a wide column's edge to that of a block is at most a quarter of a dot, and spares its pages.
-        wide = inner[1:] - inner[:-1] >= 2 * BLOCK
-        np.copyto(inner[1:-1], (inner[1:-1] + BLOCK // 2) // BLOCK * BLOCK, where=wide[1:] & wide[:-1])
-    bounds = np.concatenate([[max(inner[0] - 1, start)], inner, [min(inner[-1] + 1, end)]])
-    used = np.flatnonzero(bounds[1:] > bounds[:-1])
-    return used - 1.0, bounds[used], bounds[used + 1]
+def _search_pieces(raw: Floats, pieces: Pieces, piece: Ints, edges: Floats) -> Ints:
+    """For each edge, the first index in its piece that is not before it."""
+    groups = [0, *(np.flatnonzero(piece[1:] != piece[:-1]) + 1).tolist(), len(piece)]
+    if not len(piece) or len(groups) > _FEW_PIECES:
+        return bisect_all(raw, pieces.start[piece], pieces.end[piece], edges)
+    found = []
+    for begin, stop in pairwise(groups):
+        start, end = pieces.start[piece[begin]], pieces.end[piece[begin]]
+        found.append(start + _search(raw[start:end], edges[begin:stop]))
+    return np.concatenate(found)
 
 
 def _search(raw: Floats, edges: Floats) -> Ints:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,8 @@ class Pieces:
         return type(self)(*(column[chosen] for column in vars(self).values()))
 
     def kept(self) -> Self:
-        return self.where(~(self.abandoned | self.warmup))
+        left_out = self.abandoned | self.warmup
+        return self.where(~left_out) if left_out.any() else self
 
     def left_out(self) -> Self:
         return self.where(self.abandoned | self.warmup)
@@ -43,6 +45,9 @@ class Pieces:
         end = self.end if before is None else np.clip(before, self.start, self.end)
         later = np.cumsum((end - self.start)[::-1])[::-1] - (end - self.start)
         return indices(np.clip(end - (count - later), self.start, end), end)
+
+
+_known: WeakKeyDictionary[Series, tuple[float, Pieces]] = WeakKeyDictionary()
 
 
 def indices(start: Ints, end: Ints) -> Ints:
@@ -58,6 +63,12 @@ def split(series: Series, leader: Series | None = None) -> Pieces:
     A rare series, such as the eval loss, learns from it of a restart that it has not yet logged after.
     """
     ceiling = _ceiling(series, leader)
+    if series not in _known or _known[series][0] != ceiling:
+        _known[series] = ceiling, _split(series, ceiling)
+    return _known[series][1]
+
+
+def _split(series: Series, ceiling: float) -> Pieces:
     rewinds = series.rewinds.astype(np.int64) if series.has_steps else np.empty(0, np.int64)
     if not (len(rewinds) or series.marks or ceiling < np.inf):
         count = min(len(series), 1)
@@ -87,12 +98,17 @@ def _ceiling(series: Series, leader: Series | None) -> float:
 
 
 def _cuts(step: Floats, start: Ints, end: Ints, ceiling: float) -> Ints:
-    """In each branch, the first index whose step a later branch does again. One bisection serves all."""
+    """In each branch, the first index whose step a later branch does again."""
     limit = np.minimum.accumulate(np.append(step[start[1:]], ceiling)[::-1])[::-1]
-    low, high = np.where(np.isinf(limit), end, start), end.copy()
+    return bisect_all(step, np.where(np.isinf(limit), end, start), end, limit)
+
+
+def bisect_all(values: Floats, start: Ints, end: Ints, wanted: Floats) -> Ints:
+    """`bisect_left` in many ranges at once."""
+    low, high = start.copy(), end.copy()
     while len(active := np.flatnonzero(low < high)):
         middle = (low[active] + high[active]) // 2
-        before = step[middle] < limit[active]
+        before = values[middle] < wanted[active]
         low[active[before]] = middle[before] + 1
         high[active[~before]] = middle[~before]
     return low

@@ -1,13 +1,14 @@
 """Round positions along an axis, and their labels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import count
 
 from mltop.sessions.plotting.rulers import Window
 from mltop.sessions.text import number
 
-Ticks = list[tuple[float, str]]
+Ticks = Sequence[tuple[float, str]]
 
 CLOCK = "clock"
 """The unit of a time axis, whose round numbers are minutes and hours."""
@@ -39,6 +40,7 @@ def round_steps(
         yield from (step for step in steps if step >= least * (1 - 1e-9))
 
 
+@lru_cache(maxsize=256)
 def linear_ticks(window: Window, most: int, unit: str = "", least_step: float = 0.0) -> Ticks:
     """At most about `most` ticks."""
     low, high = window

@@ -1,5 +1,7 @@
 """Snapshots with chosen shapes of data, and an app that holds one view, for the tests of charts."""
 
+from contextlib import asynccontextmanager
+
 import numpy as np
 from textual.app import App
 
@@ -65,6 +67,13 @@ class ViewApp(App):
             self.register_theme(theme)
         self.theme = DARK.name
         self.view.focus()
+
+    @asynccontextmanager
+    async def shown(self, size):
+        async with self.run_test(size=size) as pilot:
+            await pilot.pause()
+            await pilot.pause()
+            yield pilot
 
     def text(self):
         return "\n".join(strip.text for strip in self.screen._compositor.render_strips())

@@ -40,6 +40,10 @@ class Placement:
     growing: bool
     cursor: float | None
 
+    @property
+    def zoomed(self) -> bool:
+        return self.window != self.whole
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:

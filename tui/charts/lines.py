@@ -30,7 +30,7 @@ from mltop.tui.charts.scale import Scale, exact_scale, round_scale
 from mltop.tui.charts.state import XOptions, YOptions
 from mltop.tui.charts.strokes import Strokes
 
-_LABEL_WIDTHS = {"bytes": 7, "s": 6, "ms": 6, "W": 5}
+_LABEL_WIDTHS = {"bytes": 8, "s": 7, "ms": 7, "W": 5}
 _ROOMY_HEIGHT = 14  # from which events get a row of their own
 _LIMIT_REACH = 5  # a limit this many times the peak would flatten the curve, and stays in the title
 
@@ -45,8 +45,9 @@ class Drawn:
     scale: Scale | None
 
     def cell_of(self, position: float) -> int:
-        dot = column_of(np.array(position), self.placement.window, self.area.width * ACROSS)
-        return math.floor(dot + 0.5) // ACROSS
+        return (
+            math.floor(column_of(position, self.placement.window, self.area.width * ACROSS) + 0.5) // ACROSS
+        )
 
     def position_of(self, cell: float) -> float:
         low, high = self.placement.window
@@ -134,7 +135,7 @@ def _notes(plot: LinePlot, drawn: Drawn, options: YOptions) -> list[str]:
     dimmed = [layer.placed.pieces for layer in drawn.layers if layer.left_out and len(layer.columns)]
     notes = {
         "log": options.log,
-        "zoom": placement.window != placement.whole,
+        "zoom": placement.zoomed,
         "range": options.low is not None or options.high is not None,
         "outliers": options.outliers,
         f"smooth {weight:g}": weight,
@@ -162,7 +163,7 @@ def _draw_events(grid: Grid, plot: LinePlot, drawn: Drawn, cursor: int | None) -
     moments = moments_of(run)
     if not moments.events:
         return
-    positions = moments.positions(placement.axis, run, placement.window)
+    positions = moments.positions(placement.axis, run, placement.window if placement.zoomed else None)
     cells = np.floor(column_of(positions, placement.window, area.width * ACROSS) + 0.5) // ACROSS
     seen = np.flatnonzero((cells >= 0) & (cells < area.width))
     roomy, found = (

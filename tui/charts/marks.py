@@ -1,7 +1,7 @@
 """Checkpoints, phases and alerts along a chart's x axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,9 +25,19 @@ class Moments:
     ranks: Floats
     steps: Floats
     times: Floats
+    _placed: dict[object, Floats] = field(default_factory=dict)
 
-    def positions(self, axis: str, run: Snapshot, window: Window) -> Floats:
-        """NaN where an event has no place on the axis."""
+    def positions(self, axis: str, run: Snapshot, window: Window | None) -> Floats:
+        """NaN where an event has no place on the axis. `window` is that of a zoom."""
+        # Where an event lies is settled soon after it, unless the run goes back.
+        steps = run.steps or Series("")
+        basis = (axis, window, len(steps.rewinds), len(steps).bit_length(), run.loaded < 1)
+        if basis not in self._placed:
+            self._placed.clear()
+            self._placed[basis] = self._place(axis, run, window)
+        return self._placed[basis]
+
+    def _place(self, axis: str, run: Snapshot, window: Window | None) -> Floats:
         found = np.full(len(self.events), np.nan)
         by_time = Series("", time=self.times, value=self.times, has_times=True)
         by_step = Series("", step=self.steps, value=self.steps, has_steps=True)
@@ -53,7 +63,9 @@ _known: list[Moments] = []
 def moments_of(run: Snapshot) -> Moments:
     """A long run has many events and rarely a new one, so the last few answers are kept."""
     for moments in _known:
-        if len(moments.source) == len(run.events) and moments.source[-1:] == run.events[-1:]:
+        if list(map(id, moments.source[-1:])) == list(map(id, run.events[-1:])) and len(
+            moments.source
+        ) == len(run.events):
             return moments
     ranked = sorted(
         ((rank, event) for event in run.events if (rank := _rank(event)) is not None),
