@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 
 from mltop.engines.backends.process import rss_bytes
 from mltop.engines.train import checkpoints
@@ -89,6 +90,11 @@ class Loop:
         loss = self.standing.eval_loss = scores.elbo if self.run.config.objective == "elbo" else scores.masked
         values = {"eval/loss": loss, "eval/elbo": scores.elbo, "eval/perplexity": perplexity(scores.elbo)}
         self._log_once(values)
+        if not self.group.rank:
+            _say(
+                f"Step {self.standing.step:,} of {self.run.schedule.total_steps:,}: held-out loss "
+                f"{number(loss)}, perplexity at most {number(values['eval/perplexity'])}",
+            )
         return loss, scores.elbo
 
     def _evaluate_and_keep_best(self) -> None:
@@ -115,11 +121,11 @@ class Loop:
                 count=SAMPLES,
                 seed=run.config.seed,
             )
-        print(f"Samples at step {step:,}, a new best (held-out loss {number(self.standing.eval_loss)}):")
+        _say("Samples from the new best:")
         for place, ids in enumerate(samples, 1):
             text = run.vocabulary.decode(ids)
             self.report.event("text", title=f"Sample {place}", text=text, step=step)
-            print(f"  {place}. {' '.join(printable(text).split())}", flush=True)
+            _say(f"  {place}. {' '.join(printable(text).split())}")
 
     def _count(self, outcome: Outcome, tokens: int, seconds: float) -> None:
         standing = self.standing
@@ -216,3 +222,9 @@ class Loop:
     def _count_time(self) -> None:
         before, self._counted_until = self._counted_until, time.monotonic()
         self.standing.elapsed_s += self._counted_until - before
+
+
+def _say(line: str) -> None:
+    """Under torchrun the output is the user's own, and its disk may fill or its reader leave."""
+    with suppress(OSError, UnicodeError):
+        print(line, flush=True)

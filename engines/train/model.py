@@ -30,7 +30,8 @@ class Denoiser(nn.Module):
         angles = torch.outer(torch.arange(shape.positions), _frequencies(width // shape.heads // 2))
         self.register_buffer("rotation", torch.stack([angles.cos(), angles.sin()]), persistent=False)
         self.register_buffer("frequencies", _NOISE_SCALE * _frequencies(width // 2), persistent=False)
-        self._initialise()
+        # 0.02 at a width of 1,024. A narrow model given that little never gets past word frequencies.
+        nn.init.normal_(self.embedding.weight, std=0.64 / math.sqrt(width))
 
     def forward(self, tokens: Tensor, level: Tensor, wanted: Tensor) -> Tensor:
         """Logits at the `wanted` places of the flattened `tokens` only, since they are the costliest part."""
@@ -42,15 +43,6 @@ class Denoiser(nn.Module):
             hidden = block(hidden, noise, rotation)
         chosen = self.norm(hidden.flatten(0, 1).index_select(0, wanted))
         return functional.linear(chosen, self.embedding.weight, self.output_bias)
-
-    def _initialise(self) -> None:
-        for name, parameter in self.named_parameters():
-            if name.endswith("bias") or "modulation" in name:
-                nn.init.zeros_(parameter)
-            elif parameter.dim() == 2:
-                # What feeds the residual stream is scaled down, so that depth does not inflate it.
-                depth = 2 * self.shape.layers if name.endswith("_out.weight") else 1
-                nn.init.normal_(parameter, std=0.02 / math.sqrt(depth))
 
 
 class _Block(nn.Module):
@@ -65,6 +57,8 @@ class _Block(nn.Module):
         self.mlp_in = nn.Linear(width, 4 * width)
         self.mlp_out = nn.Linear(4 * width, width)
         self.dropout = nn.Dropout(dropout)
+        for parameter in self.modulation.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, hidden: Tensor, noise: Tensor, rotation: Tensor) -> Tensor:
         for_attention, for_mlp, for_output = self.modulation(noise)[:, None].chunk(3, dim=-1)

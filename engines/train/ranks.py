@@ -1,0 +1,73 @@
+"""One rank of `torchrun -m mltop train`. The launcher owns the process, so it trains in the foreground."""
+
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from pkgutil import resolve_name
+
+from mltop.engines.launching import check, default_name
+from mltop.engines.train.config import TrainConfig
+from mltop.engines.train.jobs import Placement, checkpoint_folder
+from mltop.engines.train.plan import WORKER
+from mltop.engines.workloads import find_workload
+from mltop.sessions.alerts.options import AlertOptions
+from mltop.sessions.errors import InputError
+from mltop.sessions.joining.engine import run_joined
+from mltop.sessions.joining.entering import Enrolment
+from mltop.sessions.joining.member import Member
+from mltop.sessions.reporting.reporter import Reporter
+from mltop.sessions.text import one_line
+
+
+def run_rank(
+    config: TrainConfig,
+    *,
+    name: str | None,
+    alerts: AlertOptions,
+    resume: Path | None = None,
+    force: bool = False,
+) -> int:
+    """Returns the exit status."""
+    if resume is None and (config.nproc > 1 or config.python):
+        raise InputError("torchrun starts the processes itself, so leave out --nproc and --python.")
+    check(config)
+    workload = find_workload("train")
+    enrolment = Enrolment(
+        workload=workload.name,
+        name=name,
+        default_name=default_name(workload, config),
+        config=config.to_json(),
+        environment={"controls": workload.controls},
+        alerts=alerts,
+        resume=None if resume is None else str(resume),
+        force=force,
+    )
+
+    def work(report: Reporter, member: Member) -> None:
+        if not member.rank:
+            report.event("launch", config=config.to_json(), alerts=asdict(alerts))
+            print(f"Training in session {member.folder.name}. See it with: mltop watch {member.folder.name}")
+        report.phase("load", "importing torch")
+        resolve_name(WORKER)(report, config, _placement(config, member))
+
+    ending = run_joined(enrolment, work)
+    if ending.state != "failed":
+        return 0
+    print(f"mltop: rank {os.environ['RANK']}: {one_line(ending.text)}", file=sys.stderr)
+    return 2 if ending.cause == "input" else 1
+
+
+def _placement(config: TrainConfig, member: Member) -> Placement:
+    folder = member.folder
+    # Under `mltop run`, a restart by torchrun is no new attempt, but it finds the checkpoints.
+    saved = any(checkpoint_folder(folder, folder.name, config.checkpoint_dir).glob("*.pt"))
+    return Placement(
+        session=folder,
+        session_id=folder.name,
+        resuming=member.attempt > 1 or saved,
+        rank=int(os.environ["RANK"]),
+        ranks=int(os.environ["WORLD_SIZE"]),
+        local_rank=int(os.environ.get("LOCAL_RANK", 0)),
+        local_ranks=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+    )
