@@ -1,4 +1,4 @@
-"""What it costs to keep a run on the screen, and how late its samples appear, beside LEET and terminalboard."""
+"""What it costs to keep a run on the screen, and how late its samples appear, beside the peers."""
 
 import re
 import time
@@ -70,9 +70,7 @@ def lag(per_second: float) -> None:
         for (_, before), (moment, step) in pairwise(shown)
         if step > before
     ]
-    print(
-        f"sample to screen at {per_second:g} steps/s: {median(lags):.2f} s for the longest wait of a usual frame"
-    )
+    print(f"sample to screen at {per_second:g} steps/s: {median(lags):.2f} s, the median")
     at_most(f"sample to screen at {per_second:g} steps/s, the worst", max(lags), 0.5, " s")
 
 

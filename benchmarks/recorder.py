@@ -71,9 +71,7 @@ def flood(samples: int, per_second: int) -> None:
     kept = sum(len(series) for name, series in snapshot.series.items() if not name.startswith("system/"))
     rate = kept / (snapshot.series["lr"].time[-1] - snapshot.series["lr"].time[0])
     early, late = max(sizes_mb[: len(sizes_mb) // 4]), max(sizes_mb)
-    print(
-        f"{kept:,} of {samples:,} samples at {rate:,.0f} a second; memory {early:.0f} MB early, {late:.0f} MB at most"
-    )
+    print(f"{kept:,} of {samples:,} samples at {rate:,.0f} a second; {early:.0f} MB at first")
     at_most("samples lost", samples - kept, 0, "")
     at_most("the newest sample's age on disk, the worst", max(lags[:-1]), 0.5, " s")
     at_most("memory", late, 60, " MB")

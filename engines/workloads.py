@@ -25,7 +25,7 @@ class Workload:
     plan: str | None = None
     """`plan(runner, config) -> Ending`, run in the recorder, for work that takes several processes."""
     rank_entry: str | None = None
-    """`entry(config, name=, alerts=, resume=) -> exit status`, run in the foreground under torchrun."""
+    """`entry(config, name=, alerts=, resume=, force=) -> exit status`, run in each rank of torchrun."""
     benchmark: bool = False
     """It goes under `mltop bench`, and waits for other benchmarks on its host."""
     controls: tuple[str, ...] = ("pause",)

@@ -1,6 +1,6 @@
 """Logs five scalars a step with one of three loggers: `python writer.py LOGGER FOLDER STEPS PER_SECOND`.
 
-It runs under the peers' interpreter too, so it imports nothing of the project's but the logger that is asked for.
+It runs under the peers' interpreter too, so it imports only the logger that is asked for.
 """
 
 import random

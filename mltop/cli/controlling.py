@@ -73,7 +73,8 @@ def resume(session: str, force: bool, alerts: "AlertOptions", **manner: Any) -> 
         workload, config, earlier_alerts = launching.stored_launch(entry)
         if workload.rank_entry:
             alerts = earlier_alerts if alerts == type(alerts)() else alerts
-            return int(resolve_name(workload.rank_entry)(config, name=None, alerts=alerts, resume=folder))
+            run_rank = resolve_name(workload.rank_entry)
+            return int(run_rank(config, name=None, alerts=alerts, resume=folder, force=force))
 
     def start() -> Path:
         launching.resume(folder, force=force, alerts=alerts)

@@ -9,7 +9,7 @@ from mltop.sessions.model.facts import Progress
 from mltop.sessions.model.passes import fold_passes
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import TableSpec
-from mltop.sessions.text import DASH, duration, number, one_line, printable, quantity, size
+from mltop.sessions.text import DASH, duration, number, one_line, quantity, size
 
 _MOST_SERIES = 40
 _MOST_ALERTS = 20
@@ -62,8 +62,7 @@ def event_line(event: Event) -> str:
     if event["kind"] == "checkpoint":
         return f"Saved the checkpoint {one_line(event.get('name', ''))}{at}."
     if event["kind"] == "text":
-        lines = printable(str(event.get("text", ""))).splitlines()
-        return "\n  ".join([f"{one_line(event.get('title', 'Text'))}{at}:", *lines])
+        return one_line(f"{event.get('title', 'Text')}{at}: {' '.join(event.get('text', '').split())}")
     label = (
         f"Alert ({event['kind']}){at}: " if is_alert(event) else "Warning: " * (event["kind"] == "warning")
     )

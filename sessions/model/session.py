@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from mltop.sessions.errors import InputError
-from mltop.sessions.format.events import MAX_SERIES, Event, too_deep
+from mltop.sessions.format.events import MAX_SERIES, Event
 from mltop.sessions.model.batches import Columns, columns_of, gather
 from mltop.sessions.model.facts import MALFORMED, Facts
 from mltop.sessions.model.roles import assign_roles
 from mltop.sessions.model.series import Marks, SeriesBuffer
+from mltop.sessions.model.shapes import is_well_formed
 from mltop.sessions.model.snapshot import Snapshot
 
 
@@ -80,18 +81,22 @@ class Session:
         progress, output = [], []
         for event in events:
             try:
-                time, step = _number(event.get("time")), _number(event.get("step"))
-                if event["kind"] == "progress":
+                time = event.get("time")
+                if not is_well_formed(event):
+                    self.damaged += 1
+                elif event["kind"] == "progress":
                     marks = {"unit": event.get("unit", "steps"), "label": event.get("label", "")}
-                    total, done = _number(event.get("total")), _number(event.get("done"))
-                    progress.append({"time": time, "step": done, "values": {"": total}, "marks": marks})
+                    total = {"": event.get("total")}
+                    progress.append(
+                        {"time": time, "step": event.get("done"), "values": total, "marks": marks}
+                    )
                 elif event["kind"] == "output":
-                    output.append({"time": time, "step": step, "values": {"": int(event["offset"])}})
-                elif isinstance(event["kind"], str) and not too_deep(event):
+                    output.append(
+                        {"time": time, "step": event.get("step"), "values": {"": int(event["offset"])}}
+                    )
+                else:
                     self.facts = self.facts.after(event)
                     insort(self.events, event, key=lambda known: known.get("time") or 0)
-                else:
-                    self.damaged += 1
             except MALFORMED:
                 self.damaged += 1
         for buffer, points in ((self.progress_reports, progress), (self.output_offsets, output)):
@@ -101,9 +106,3 @@ class Session:
 
 def _marks(event: Event) -> object:
     return event.get("marks")
-
-
-def _number(value: object) -> float | None:
-    if value is not None and not isinstance(value, int | float):
-        raise TypeError(f"{value!r} is not a number")
-    return value

@@ -43,7 +43,7 @@ class Recording:
         self._requests: deque[str] = deque()
         self._inbox = Inbox(folder, job.attempt)
         self._roots: frozenset[psutil.Process] = frozenset()
-        self._stopping_alert: Event | None = None
+        self.stopping_alert: Event | None = None
         self._output_size = layout.file_size(folder / layout.OUTPUT)
         self._closing = threading.Event()
         self._faults: set[str] = set()
@@ -157,12 +157,12 @@ class Recording:
 
     def _stop_for(self, alert: Event) -> None:
         if not self.controls.stop:
-            self._stopping_alert = alert
+            self.stopping_alert = alert
             self.ask("stop", f"Stopped on an alert: {alert.get('text', alert['kind'])}")
 
     def _final_event(self, ending: Ending) -> Event:
         if ending.state == "stopped":
-            cause = "alert" if self._stopping_alert else ending.cause
+            cause = "alert" if self.stopping_alert else ending.cause
             ending = replace(ending, cause=cause, text=self.controls.reason or ending.text)
         details = {"cause": ending.cause, "text": ending.text, "exit_code": ending.exit_code}
         given = {key: value for key, value in details.items() if value not in (None, "")}

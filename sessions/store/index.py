@@ -14,6 +14,7 @@ from mltop.sessions.format.events import FORMAT, MAX_SERIES, Event, column, enco
 from mltop.sessions.format.layout import INDEX, read_range, replace_file
 from mltop.sessions.model.facts import MALFORMED, Facts, Progress
 from mltop.sessions.model.roles import assign_roles
+from mltop.sessions.model.shapes import is_well_formed
 from mltop.sessions.readers.lines import check_format, read_events
 
 _MAX_INDEX_BYTES = 64 * 2**20
@@ -53,6 +54,8 @@ class Ledger:
     def add(self, events: list[Event]) -> None:
         for event in events:
             try:
+                if not is_samples(event) and not is_well_formed(event):
+                    continue
                 self.time = max(self.time, float(column(event.get("time"))[-1] or 0))
                 if is_samples(event):
                     self._add_samples(event)
