@@ -1,12 +1,13 @@
 """The Textual app: themes, key mapping, notifications and the command palette."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from textual import events
 from textual.app import App, SystemCommand
 from textual.driver import Driver
+from textual.filter import LineFilter
 from textual.screen import Screen
 
 from mltop.sessions.errors import MltopError
@@ -44,6 +45,10 @@ class Mltop(App[MltopError]):
 
     def get_driver_class(self) -> type[Driver]:
         return TerminalDriver
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """None are needed: the themes name no ANSI colours, and the driver sees to NO_COLOR."""
+        return ()
 
     def get_default_screen(self) -> Screen[Any]:
         self.dashboard = self._dashboard()

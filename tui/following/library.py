@@ -109,11 +109,11 @@ def _watched() -> Iterator[Run]:
 def _found(start: Start) -> Iterator[Run]:
     if start.folder is None:
         return
-    from mltop.sessions.readers.logs.runs import find_runs, run_name
+    from mltop.sessions.readers.logs.runs import find_runs, last_written, run_name
 
     for path in find_runs(start.folder):
         name, opener = one_line(run_name(path)), partial(start.open_found or open_path, path)
-        yield Run(path=path, name=name, kind="found", open=opener, updated=_changed(path))
+        yield Run(path=path, name=name, kind="found", open=opener, updated=last_written(path))
 
 
 def _examples() -> Iterator[Run]:
@@ -121,13 +121,6 @@ def _examples() -> Iterator[Run]:
 
     for path in examples():
         yield Run(path=path, name=path.name.partition(".")[0], kind="example", open=partial(open_path, path))
-
-
-def _changed(path: Path) -> float | None:
-    try:
-        return max(one.stat().st_mtime for one in (path, *(path.iterdir() if path.is_dir() else ())))
-    except OSError:
-        return None
 
 
 class Library:

@@ -8,7 +8,7 @@ from mltop.sessions.format.events import Event
 from mltop.sessions.model.series import Floats
 from mltop.sessions.model.snapshot import Snapshot
 
-SPEEDS = (0.25, 0.5, 1, 2, 5, 10, 30, 100, 300, 1000, 3000, 10_000)
+SPEEDS: tuple[float, ...] = (0.25, 0.5, 1, 2, 5, 10, 30, 100, 300, 1000, 3000, 10_000)
 STEPS_PER_S = 10
 """What 1× means for a source without times."""
 

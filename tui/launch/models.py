@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from textual import work
+from textual import events, work
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
@@ -119,7 +119,7 @@ class ModelsPane(Listing[Offer]):
     def when_empty(self) -> str:
         return "Looking for models…" if self._offers is None else "Press / and type a hub id or a folder."
 
-    def on_key(self) -> None:
+    def on_key(self, event: events.Key) -> None:
         self.touched = True
 
     def on_focus(self) -> None:

@@ -56,10 +56,10 @@ class Output(Searchable):
         known = runs[0].output_size if runs else 0
         if known != self._printed.size:
             self._printed.resize(known)
-            self._scroll_to(self._bottom)
+            self._go_to(self._bottom)
 
     def on_mount(self) -> None:
-        self._scroll_to(None)
+        self._go_to(None)
 
     def lines(self, width: int, height: int) -> list[Line]:
         search = [spread(self.query_line(width), ((self._verdict, "warn"),), width)]
@@ -86,7 +86,7 @@ class Output(Searchable):
         pieces = re.split(f"({re.escape(self.query_text)})", row, flags=re.IGNORECASE)
         return tuple((piece, "found" if place % 2 else tone) for place, piece in enumerate(pieces))
 
-    def _scroll_to(self, bottom: int | None) -> None:
+    def _go_to(self, bottom: int | None) -> None:
         if bottom is not None:
             bottom = max(bottom, self._end_of_first_screen())
         self._bottom = bottom if bottom is not None and bottom < self._printed.size else None
@@ -111,16 +111,16 @@ class Output(Searchable):
         return end
 
     def action_move(self, count: int) -> None:
-        self._scroll_to(self._lines_from(self._bottom or self._printed.size, count))
+        self._go_to(self._lines_from(self._bottom or self._printed.size, count))
 
     def action_page(self, direction: int) -> None:
         self.action_move(direction * max(self.size.height - 2, 1))
 
     def action_to_start(self) -> None:
-        self._scroll_to(0)
+        self._go_to(0)
 
     def action_to_end(self) -> None:
-        self._scroll_to(None)
+        self._go_to(None)
 
     def on_mouse_scroll_up(self) -> None:
         self.action_move(-3)
@@ -161,5 +161,5 @@ class Output(Searchable):
         self._verdict = "" if match is not None else "no match" if self._match is None else "no more matches"
         if match is not None:
             self._match = match
-            self._scroll_to(self._lines_from(self._printed.end_of_line(match), self.size.height // 4))
+            self._go_to(self._lines_from(self._printed.end_of_line(match), self.size.height // 4))
         self.redraw()

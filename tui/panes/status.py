@@ -10,7 +10,7 @@ from mltop.tui.widgets.lines import Lines
 from mltop.tui.widgets.spans import DOT, Line, bar, fit, most_important, spread, width_of, wrap
 
 if TYPE_CHECKING:
-    from mltop.sessions.model.progress import Progress
+    from mltop.sessions.model.facts import Progress
     from mltop.sessions.model.snapshot import Snapshot
 
 _BRAND: Line = (("mltop", "accent strong"),)

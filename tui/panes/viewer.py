@@ -1,6 +1,6 @@
 """The main area: follows some runs, and shows them as they are now or as they were at the playhead."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,16 +20,13 @@ if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
     from mltop.sessions.readers.source import Source
 
+Shown = Callable[[Sequence["Snapshot"], str], None]
+"""Gets the runs on show, and any news since the last look. A message would come a frame later."""
+
 
 class Viewer(Vertical):
     class Read(Message, bubble=False):
         pass
-
-    @dataclass
-    class Shown(Message):
-        runs: Sequence["Snapshot"]
-        news: str = ""
-        """What has happened since the last look."""
 
     @dataclass
     class Alerted(Message):
@@ -39,8 +36,9 @@ class Viewer(Vertical):
     class Failed(Message):
         error: Exception
 
-    def __init__(self, state: ChartState, interval_s: float) -> None:
+    def __init__(self, state: ChartState, interval_s: float, shown: Shown) -> None:
         super().__init__()
+        self._shown = shown
         self.stage, self.bar = Stage(state), ReplayBar(interval_s)
         self._state, self._interval_s = state, interval_s
         self._follower: Follower | None = None
@@ -113,5 +111,5 @@ class Viewer(Vertical):
 
     async def _show(self, news: str = "") -> None:
         runs = self.bar.playhead.view() if self.bar.playhead else self.runs
-        self.post_message(self.Shown(runs, news))
         await self.stage.show(runs, self._reading.sources[0] if runs else None)
+        self._shown(runs, news)

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import events, work
 from textual.app import ComposeResult
@@ -26,6 +26,9 @@ from mltop.tui.panes.viewer import Viewer
 from mltop.tui.screens import keys
 from mltop.tui.start import Start
 
+if TYPE_CHECKING:
+    from mltop.sessions.model.snapshot import Snapshot
+
 _ROOMY_COLUMNS = 100
 
 
@@ -44,7 +47,7 @@ class Dashboard(Screen[None]):
         self._start = start
         self.status, self.key_bar = StatusLine(), KeyBar()
         self.models, self.sessions = ModelsPane(start.workload, start.values), SessionsPane()
-        self.viewer = Viewer(state, interval_s)
+        self.viewer = Viewer(state, interval_s, self._shown)
         self._sidebar = Vertical(self.models, self.sessions, id="sidebar")
         self._library = Library(start, lambda runs: self.post_message(self.Listed(runs)))
         self._opened = bool(start.sources)
@@ -100,12 +103,12 @@ class Dashboard(Screen[None]):
         if untouched:
             self.sessions.focus()
 
-    def on_viewer_shown(self, message: Viewer.Shown) -> None:
-        self.status.show(message.runs, replaying=self.viewer.replaying)
+    def _shown(self, runs: Sequence["Snapshot"], news: str) -> None:
+        self.status.show(runs, replaying=self.viewer.replaying)
         self.sessions.show(self.viewer.runs)
-        if message.news or (self.status.notice and self.viewer.replaying):
-            self.status.set_notice(message.news)
-        if message.runs and self._view_wants_focus:
+        if news or (self.status.notice and self.viewer.replaying):
+            self.status.set_notice(news)
+        if runs and self._view_wants_focus:
             self._view_wants_focus = False
             self.viewer.call_later(self.focus_view)
         basis = (self.viewer.replaying, [(run.path, run.state) for run in self.viewer.runs])
@@ -173,9 +176,9 @@ class Dashboard(Screen[None]):
         """What a key acts on: the row under the cursor in the Sessions pane, else the run on show."""
         if self.sessions.has_focus:
             return [self.sessions.up_to_date(self.sessions.current)] if self.sessions.current else []
-        return self._on_show()
+        return self._main_run()
 
-    def _on_show(self) -> list[Run]:
+    def _main_run(self) -> list[Run]:
         listed = {run.path: run for run in self.sessions.runs or ()}
         paths = [shown.path for shown in self.viewer.runs[:1] if shown.path]
         return [self.sessions.up_to_date(listed.get(path) or run_at(path)) for path in paths]
@@ -222,7 +225,7 @@ class Dashboard(Screen[None]):
     def action_compare(self) -> None:
         runs = self.sessions.marked
         if len(runs) < 2 and self.sessions.has_focus:
-            others = [*(runs or self._on_show()), *self.targets()]
+            others = [*(runs or self._main_run()), *self.targets()]
             runs = list({run.path: run for run in others}.values())
         if len(runs) < 2:
             self._focus_pane(self.sessions)

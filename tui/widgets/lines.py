@@ -1,5 +1,6 @@
 """The base of every pane: toned lines, repainted only where they changed, with no layout pass."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 from rich.segment import Segment
@@ -40,7 +41,7 @@ class Lines(Widget):
         super().__init__(id=id)
         self._drawn: list[Line] = []
         self._drawn_size = Size(0, 0)
-        self._paint = partial(_style, Style(), True, False)
+        self._paint: Callable[[str], Style] | None = None
 
     def lines(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
@@ -64,10 +65,12 @@ class Lines(Widget):
     def render_lines(self, crop: Region) -> list[Strip]:
         if self.size != self._drawn_size:
             self._lay_out(self.size)
-        self._paint = partial(_style, self.rich_style, self.app.current_theme.dark, self.app.no_color)
+        self._paint = None
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
+        if self._paint is None:  # once a frame, since finding the base style walks the whole tree
+            self._paint = partial(_style, self.rich_style, self.app.current_theme.dark, self.app.no_color)
         width = self._drawn_size.width
         line = fit(self._drawn[y] if y < len(self._drawn) else (), width)
         return Strip([Segment(text, self._paint(tones)) for text, tones in line], width)
