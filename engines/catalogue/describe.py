@@ -97,7 +97,7 @@ def _with_weights(model: Model, folder: Path, config: Mapping[str, Any]) -> Mode
     tensors.pop("__metadata__", None)
     return replace(
         model,
-        parameters=count_parameters(tensors, config, model.quantization and model.quantization.bits),
+        parameters=count_parameters(tensors, config, model.quantization.bits if model.quantization else None),
         estimated=False,
         dtype=main_dtype(tensors) or model.dtype,
         workloads=("embed",)

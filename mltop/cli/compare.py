@@ -51,5 +51,7 @@ def _print(comparison: Comparison, gate: Gate | None) -> None:
     for warning in comparison.warnings:
         click.echo(f"Warning: {warning}")
     verdicts = {change.verdict for row in comparison.rows for change in row.changes.values()}
+    if any(max(change.passes) > 1 for row in comparison.rows for change in row.changes.values()):
+        click.echo("Speeds are geometric means over the passes. Each ratio is after / before.")
     if "too few passes" in verdicts and not gate:
         click.echo(f"There are too few passes for a verdict: speed varies between processes. {MORE_PASSES}")

@@ -49,9 +49,7 @@ class AlertingFeed:
     def _stalls(self, silence_s: float) -> list[Event]:
         # Writers flush in bursts, so a stall must be one by the cadence of arrivals too.
         found = self._arrivals.tick(self._clock())
-        step = int(self._monitor.step) if math.isfinite(self._monitor.step) else None
-        if not found:
-            return []
         if math.isfinite(self._monitor.last_time):
-            return self._monitor.tick(self._monitor.last_time + silence_s)
+            return self._monitor.tick(self._monitor.last_time + silence_s) if self._arrivals.overdue else []
+        step = int(self._monitor.step) if math.isfinite(self._monitor.step) else None
         return [{**alert, "time": None, "since": None, "step": step} for alert in found]

@@ -14,11 +14,11 @@ from mltop.sessions.alerts.stall import Stall
 from mltop.sessions.alerts.watchlist import SENSORS, Watchlist
 from mltop.sessions.format.events import Event
 from mltop.sessions.model.batches import Columns, columns_of, gather
-from mltop.sessions.model.facts import Facts
-from mltop.sessions.model.session import MALFORMED
+from mltop.sessions.model.facts import MALFORMED, Facts
 
 _TURNING_POINTS = ("header", "meta", "state", "phase", "checkpoint")
 _FILLING_PHASES = ("download", "load", "prepare", "calibrate")
+_SKIPPING_MALFORMED = suppress(*MALFORMED)
 _FEW_EVENTS = 8
 _SPELLING_CHECK_S = 10.0
 
@@ -59,7 +59,7 @@ class Monitor:
                 alerts += self._take(stretch)
                 stretch = []
             if kind in _TURNING_POINTS or is_new:
-                with suppress(*MALFORMED):
+                with _SKIPPING_MALFORMED:
                     alerts += self._meet(event) if is_new else self._turn(event)
             if is_samples or kind in ("progress", "output"):
                 stretch.append(event)
@@ -111,7 +111,7 @@ class Monitor:
         else:
             alerts = []
             for event in stretch:
-                with suppress(*MALFORMED):
+                with _SKIPPING_MALFORMED:
                     alerts += self._take_one(event)
         self._watchlist.trail.trim()
         return alerts
@@ -160,7 +160,7 @@ class Monitor:
 
     def _take_report(self, event: Event) -> float:
         """Takes a `progress` or `output` event, and returns its time if it is a sign of life."""
-        with suppress(*MALFORMED):
+        with _SKIPPING_MALFORMED:
             time = _number(event.get("time"))
             if event["kind"] == "progress":
                 self._deadline.progress(event)

@@ -41,12 +41,12 @@ class Stall:
         self._cadences: defaultdict[str, _Cadence] = defaultdict(_Cadence)
         self._phase = ""
         self._last_output = -math.inf
-        self._overdue = self._alerted = False
+        self.overdue = self._alerted = False
 
     def forget(self) -> None:
         """After a pause, a restart or an end, the silence until the next sign of life is no gap."""
         self.last_time = math.nan
-        self._overdue = self._alerted = False
+        self.overdue = self._alerted = False
 
     def enter(self, phase: str) -> None:
         self._phase = phase
@@ -61,10 +61,10 @@ class Stall:
             return []
         if math.isfinite(gap):
             stalled = gap > _NOTABLE_S and not excused and gap > self._allowance_s()
-            if stalled and not self._overdue:
+            if stalled and not self.overdue:
                 alerts.append(self._alert(self.last_time + self._allowance_s(), gap))
-            self._learn(cadence, gap, stalled=stalled and (self._alerted or not self._overdue))
-        self.last_time, self._overdue, self._alerted = time, False, False
+            self._learn(cadence, gap, stalled=stalled and (self._alerted or not self.overdue))
+        self.last_time, self.overdue, self._alerted = time, False, False
         return alerts
 
     def signs(self, times: Floats, excused: Collection[float]) -> list[Event]:
@@ -85,7 +85,7 @@ class Stall:
         silence = now - self.last_time
         if self._alerted or not silence > _LEAST_S or silence <= (allowance := self._allowance_s()):
             return []
-        self._overdue = True
+        self.overdue = True
         if now - self._last_output < allowance and silence < allowance * _WHILE_PRINTING:
             return []
         self._alerted = True

@@ -6,17 +6,21 @@ from importlib.resources import files
 from mltop import __version__
 from mltop.sessions.exports import report
 from mltop.sessions.exports.report import Table
-from mltop.sessions.exports.svg.elements import Markup, card, legend, tag
-from mltop.sessions.exports.svg.lines import line_chart
+from mltop.sessions.exports.svg.elements import Markup, card, tag
+from mltop.sessions.exports.svg.lines import line_card
 from mltop.sessions.exports.svg.results import bar_card, heat_card
 from mltop.sessions.model.series import Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.statistics.headlines import headlines
-from mltop.sessions.text import number, one_line, quantity
+from mltop.sessions.text import number, one_line
 
 _WIDE, _NARROW = (1040, 360), (500, 210)
 _MOST_CHARTS = 60
 _STATES = {"finished": "good", "running": "good", "failed": "bad", "lost": "bad"}
+_FOOTER = (
+    "Faint strokes span every sample, and the line over them is their average. Grey is warm-up, or steps "
+    f"that a restart abandoned. Whiskers span a benchmark's passes. Made by mltop {__version__}."
+)
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
@@ -39,7 +43,7 @@ def _parts(run: Snapshot) -> Iterator[Markup | None]:
     ]
     yield tag("dl", tiles) if tiles else None
     losses = [series for role in ("train_loss", "eval_loss") if (series := run.role(role))]
-    yield _grid([_loss_card(run, losses)] if losses else [])
+    yield _grid([line_card(run, "Loss", losses, _WIDE, wide=True)] if losses else [])
     yield _section(report.alerts_table(run))
     yield from map(_section, report.result_tables(run))
     yield _grid(_result_cards(run))
@@ -51,10 +55,7 @@ def _parts(run: Snapshot) -> Iterator[Markup | None]:
         _section, (report.notes_table(run), report.checkpoints_table(run), report.series_table(run))
     )
     yield _grid(map(_section, report.settings_tables(run)), "pairs")
-    yield tag(
-        "footer",
-        f"Made by mltop {__version__}. Faint strokes span all samples; the line over them is their average.",
-    )
+    yield tag("footer", _FOOTER)
 
 
 def _header(run: Snapshot) -> Markup:
@@ -65,11 +66,6 @@ def _header(run: Snapshot) -> Markup:
     text = f"{number(count)} alert{'s' * (count > 1)}" if count else "no alerts"
     badges.append(tag("span", text, class_="badge warn" if count else "badge"))
     return tag("header", tag("h1", report.title(run)), badges, tag("p", " · ".join(report.byline(run))))
-
-
-def _loss_card(run: Snapshot, losses: Sequence[Series]) -> Markup:
-    chart, axis = line_chart(run, losses, *_WIDE)
-    return card("Loss", [*legend(one_line(one.name) for one in losses), f"by {axis}"], chart, wide=True)
 
 
 def _result_cards(run: Snapshot) -> Iterator[Markup | None]:
@@ -84,15 +80,10 @@ def _series_sections(run: Snapshot, series: Sequence[Series]) -> Iterator[Markup
     sensors = [one for one in series if one.name.startswith("system/")]
     own = [one for one in series if not one.name.startswith("system/")]
     for title, members in (("Metrics", own), ("System", sensors)):
-        if grid := _grid(_series_card(run, one) for one in members[:_MOST_CHARTS]):
+        named = [(one_line(one.name).removeprefix("system/"), one) for one in members[:_MOST_CHARTS]]
+        if grid := _grid(line_card(run, name, [one], _NARROW) for name, one in named):
             more = [f"The first {_MOST_CHARTS} of {number(len(members))}."] * (len(members) > _MOST_CHARTS)
             yield tag("section", tag("h2", title), grid, _notes(more))
-
-
-def _series_card(run: Snapshot, series: Series) -> Markup:
-    chart, axis = line_chart(run, [series], *_NARROW)
-    name = one_line(series.name).removeprefix("system/")
-    return card(name, f"last {quantity(series.last, series.unit)} · by {axis}", chart)
 
 
 def _grid(cards: Iterable[Markup | None], kind: str = "") -> Markup | None:

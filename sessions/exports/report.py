@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from mltop.sessions.comparison.configs import flatten, setting_text
+from mltop.sessions.comparison.matching import round_text
 from mltop.sessions.format.events import Event
-from mltop.sessions.model.passes import fold_passes, warnings_of
+from mltop.sessions.model.facts import Row
+from mltop.sessions.model.passes import fold_passes, round_of, warnings_of
 from mltop.sessions.model.series import BLOCK, FINITE, Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import Column, TableSpec
@@ -68,9 +70,7 @@ def result_tables(run: Snapshot) -> Iterator[Table]:
     if run.results:
         spec = TableSpec(tuple(column for column in run.table_spec.columns if column.key != "pass"))
         rows = fold_passes(spec, run.results)
-        notes = [
-            f"{one_line(row.get('model'))}: {one_line(text)}" for row in rows for text in warnings_of(row)
-        ]
+        notes = [f"{_row_name(spec, row)}: {one_line(text)}" for row in rows for text in warnings_of(row)[:1]]
         if len(rows) < len(run.results):
             spec = TableSpec((*spec.columns, Column("passes", "Passes")))
             notes.insert(0, "Each figure is the median over the passes.")
@@ -131,11 +131,15 @@ def ordered_series(run: Snapshot) -> list[Series]:
     return sorted(run.series.values(), key=rank)
 
 
+def _row_name(spec: TableSpec, row: Row) -> str:
+    return ", ".join(filter(None, [one_line(row.get("model", "")), round_text(spec, round_of(spec, row))]))
+
+
 def _series_cells(series: Series) -> list[str]:
     finite = series.blocks[:, FINITE].sum() + np.isfinite(series.value[len(series.blocks) * BLOCK :]).sum()
     figures = (quantity(value, series.unit) for value in (series.last, *(series.extremes() or (None, None))))
     broken = len(series) - int(finite)
-    return [one_line(series.name), number(len(series)), *figures, number(broken) if broken else ""]
+    return [one_line(series.name), number(len(series)), *figures, number(broken)]
 
 
 def _events_table(name: str, events: Sequence[Event]) -> Table | None:

@@ -5,7 +5,7 @@ from html import escape
 
 from mltop.sessions.text import printable
 
-COLOURS = 8
+_COLOURS = 8
 
 
 class Markup(str):
@@ -37,5 +37,9 @@ def card(title: str, detail: str | Iterable[str], body: str, *, wide: bool = Fal
     return tag("figure", caption, body, class_="wide" if wide else None)
 
 
+def colour(place: int) -> str:
+    return f"c{place % _COLOURS}"
+
+
 def legend(names: Iterable[str]) -> list[Markup]:
-    return [tag("i", name, class_=f"key c{place % COLOURS}") for place, name in enumerate(names)]
+    return [tag("i", name, class_=f"key {colour(place)}") for place, name in enumerate(names)]

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltop.sessions.exports.svg.elements import Markup, drawing, tag
+from mltop.sessions.exports.svg.elements import Markup, card, colour, drawing, legend, tag
 from mltop.sessions.format.events import Event
 from mltop.sessions.model.series import Floats, Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.plotting import limits, smoothing, ticks
 from mltop.sessions.plotting.columns import Columns, reduce
 from mltop.sessions.plotting.pieces import Flags, Pieces, split
-from mltop.sessions.plotting.rulers import Ruler, Window, own_ruler, ruler_on
+from mltop.sessions.plotting.rulers import SAMPLE, Ruler, Window, own_ruler, ruler_on
 from mltop.sessions.text import number, one_line, quantity
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 18, 20, 26
@@ -21,6 +21,7 @@ _COLUMN_WIDTH = 2
 _FEW_POINTS = 40
 _LABEL_ROOM = 64
 _MOST_MARKS = 200
+_TINY = 1e-290
 
 
 @dataclass(frozen=True)
@@ -57,24 +58,43 @@ class _Plot:
         return self.height - _BOTTOM
 
 
-def line_chart(run: Snapshot, series: Sequence[Series], width: int, height: int) -> tuple[Markup, str]:
-    """The drawing, and the name of its x axis. The first series chooses the axis and the unit."""
-    axis = own_ruler(series[0]).axis
+def line_card(
+    run: Snapshot, title: str, series: Sequence[Series], size: tuple[int, int], *, wide: bool = False
+) -> Markup:
+    """The first series chooses the axis and the unit. A benchmark's samples get a colour for each model."""
+    first, (width, height) = series[0], size
+    # By time, a benchmark is mostly the waits between its rounds.
+    axis = SAMPLE if first.marks and not first.has_steps else own_ruler(first).axis
     placed = [(one, ruler, split(one, run.steps)) for one in series if (ruler := ruler_on(axis, one, run))]
     extents = [ruler.extent(pieces) for _, ruler, pieces in placed]
     window = limits.snug((min(low for low, _ in extents), max(high for _, high in extents)))
-    curves = [_curve(*one, window, width) for one in placed]
-    limit = run.limits.get(series[0].name)
-    plot = _Plot(width, height, window, _span(curves, limit))
-    names = [one.name for one in series]
-    alerts = [alert for alert in run.alerts if alert.get("series") in (*names, None)]
+    curves = {
+        name: _curve(one, ruler, part, window, width)
+        for one, ruler, pieces in placed
+        for name, part in _by_model(one, pieces).items()
+    }
+    limit = run.limits.get(first.name)
+    plot = _Plot(width, height, window, _span(list(curves.values()), limit))
+    alerts = [alert for alert in run.alerts if alert.get("series") in (*(one.name for one in series), None)]
     parts = [
-        *_axes(plot, series[0].unit, axis),
-        *_limit(plot, limit, series[0].unit),
+        *(_y_axis(plot, first.unit) if any(one.extremes() for one in series) else ()),
+        *_x_axis(plot, axis),
+        *_limit(plot, limit, first.unit),
         *_alerts(plot, alerts[:_MOST_MARKS], axis),
-        *(tag("g", _drawn(plot, curve, axis), class_=f"c{place}") for place, curve in enumerate(curves)),
+        *(
+            tag("g", _drawn(plot, one, axis), class_=colour(place))
+            for place, one in enumerate(curves.values())
+        ),
     ]
-    return drawing(width, height, " and ".join(names), parts), axis
+    named = wide or len(curves) > 1
+    keys = legend(map(one_line, curves)) if named else [f"last {quantity(first.last, first.unit)} · "]
+    return card(title, [*keys, f"by {axis}"], drawing(width, height, title, parts), wide=wide)
+
+
+def _by_model(series: Series, pieces: Pieces) -> dict[str, Pieces]:
+    labels = [str(marks.get("model", series.name)) for _, marks in series.marks] + [series.name]
+    owners = np.array(labels)[pieces.mark]
+    return {name: pieces.where(owners == name) for name in dict.fromkeys(owners.tolist())}
 
 
 def _columns(width: int) -> int:
@@ -85,6 +105,8 @@ def _curve(series: Series, ruler: Ruler, pieces: Pieces, window: Window, width: 
     kept, left_out = (
         reduce(series, ruler, part, window, _columns(width)) for part in (pieces.kept(), pieces.left_out())
     )
+    if ruler.axis == SAMPLE:  # no line may run across a warm-up, or another model's samples
+        kept.joined[1:] &= kept.start[1:] == kept.end[:-1]
     return _Curve(series, pieces.kept(), kept, left_out)
 
 
@@ -101,19 +123,19 @@ def _span(curves: Sequence[_Curve], limit: float | None) -> Window:
     # A limit far above the curve would flatten it.
     edges += [limit] if limit and max(edges) > limit / 2 and math.isfinite(limit) else []
     low, high = min(edges), max(edges)
-    margin = (
-        (high - low) * 0.06
-        if high - low > abs(high) * 1e-9 + 1e-290
-        else abs(high) * 0.1 + (abs(high) < 1e-290)
-    )
+    is_flat = high - low <= abs(high) * 1e-9 + _TINY
+    margin = (abs(high) * 0.1 if abs(high) > _TINY else 1.0) if is_flat else (high - low) * 0.06
     return max(low - margin, 0.0) if low >= 0 else low - margin, high + margin
 
 
-def _axes(plot: _Plot, unit: str, axis: str) -> Iterator[Markup]:
+def _y_axis(plot: _Plot, unit: str) -> Iterator[Markup]:
     for value, label in ticks.linear_ticks(plot.span, plot.height // 38, unit):
         y = float(plot.y(np.array(value)))
         yield tag("path", d=f"M{_LEFT} {y:.1f}H{plot.width - _RIGHT}", class_="grid")
         yield tag("text", label, x=_LEFT - 8, y=y + 4, text_anchor="end")
+
+
+def _x_axis(plot: _Plot, axis: str) -> Iterator[Markup]:
     yield tag("path", d=f"M{_LEFT} {plot.floor}H{plot.width - _RIGHT}", class_="axis")
     x_unit, least = (ticks.CLOCK, 0) if axis == "time" else ("", 1)
     for position, label in ticks.linear_ticks(plot.window, plot.width // 64, x_unit, least):
@@ -159,8 +181,8 @@ def _drawn(plot: _Plot, curve: _Curve, axis: str) -> Iterator[Markup]:
                 r=2.5,
             )
     yield from _outliers(plot, kept, curve.series.unit)
-    for columns in (curve.left_out, kept):
-        yield from _not_finite(plot, columns)
+    yield tag("g", _not_finite(plot, curve.left_out), class_="abandoned")
+    yield from _not_finite(plot, kept)
 
 
 def _envelope(plot: _Plot, columns: Columns) -> str:
@@ -169,7 +191,7 @@ def _envelope(plot: _Plot, columns: Columns) -> str:
 
 
 def _path(x: Floats, rows: Sequence[Floats], joined: Flags) -> str:
-    commands = []
+    commands: list[str] = []
     for at in np.flatnonzero(np.isfinite(rows[0])).tolist():
         # Up one column and down the next, so that the strokes between them stay short.
         first, *rest = (row[at] for row in rows[:: 1 if at % 2 else -1])
@@ -198,10 +220,9 @@ def _outliers(plot: _Plot, columns: Columns, unit: str) -> Iterator[Markup]:
 
 def _not_finite(plot: _Plot, columns: Columns) -> Iterator[Markup]:
     """A band over each stretch of columns with NaN or infinity."""
-    x = np.unique(plot.x_of_column(columns.x[columns.broken])) if len(columns) else np.empty(0)
-    edges = np.flatnonzero(np.diff(columns.broken, prepend=False, append=False)) if len(x) else x
+    edges = np.flatnonzero(np.diff(columns.broken, prepend=False, append=False))
     labelled = -math.inf
-    for start, end in edges.reshape(-1, 2).astype(int).tolist():
+    for start, end in edges.reshape(-1, 2).tolist():
         stretch = plot.x_of_column(columns.x[start:end])
         left, right = float(stretch.min()) - 1.5, float(stretch.max()) + 1.5
         yield tag("rect", x=left, y=_TOP, width=right - left, height=plot.floor - _TOP, class_="broken")

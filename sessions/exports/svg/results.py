@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from mltop.sessions.exports.svg.elements import COLOURS, Markup, card, drawing, legend, tag
+from mltop.sessions.exports.svg.elements import Markup, card, colour, drawing, legend, tag
 from mltop.sessions.format.events import Event
 from mltop.sessions.model.facts import Row
 from mltop.sessions.model.passes import Round, group_passes, is_number, is_ok
@@ -24,8 +24,9 @@ def bar_card(spec: TableSpec, rows: Sequence[Row], column: Column, width: int) -
     most = max((found[-1] for found in figures.values() if found), default=0)
     if most <= 0 or len(groups) < 2:
         return None
-    models, rounds = (list(dict.fromkeys(key[part] for key in groups)) for part in (0, 1))
-    labels = _round_labels(spec, rounds)  # type: ignore[arg-type]
+    models = list(dict.fromkeys(model for model, _ in groups))
+    rounds = list(dict.fromkeys(round for _, round in groups))
+    labels = _round_labels(spec, rounds)
     left = min(max(map(len, labels)) * _LETTER + 16, width / 2)
     parts, y = [], 8.0
     for round, label in zip(rounds, labels, strict=True):
@@ -33,7 +34,7 @@ def bar_card(spec: TableSpec, rows: Sequence[Row], column: Column, width: int) -
         parts.append(tag("text", label, x=left - 8, y=y + len(present) * _BAR / 2 + 3, text_anchor="end"))
         for place, key in present:
             bar = _bar(figures[key], groups[key], column.unit, (left, y), (width - left - _VALUE_ROOM) / most)
-            parts.append(tag("g", tag("title", str(key[0])), bar, class_=f"c{place % COLOURS}"))
+            parts.append(tag("g", tag("title", str(key[0])), bar, class_=colour(place)))
             y += _BAR
         y += _GAP
     name = one_line(column.title)
@@ -64,7 +65,7 @@ def _bar(
     middle = (figures[len(figures) // 2] + figures[(len(figures) - 1) // 2]) / 2
     low, high = (x + max(figure, 0) * scale for figure in (figures[0], figures[-1]))
     yield tag("rect", x=x, y=y, width=max(middle * scale, 1), height=_BAR - 3, rx=2, class_="bar")
-    if high - low > 1:
+    if high - low > 5:
         yield tag("path", d=f"M{low:.1f} {y + 4}v7m0-3.5H{high:.1f}m0-3.5v7", class_="whisker")
     yield tag("text", quantity(middle, unit), x=high + 6, y=y + 12, class_="value")
 
