@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from benchmarks.in_engine import alternate, run_in_engine
+from benchmarks.verdicts import at_most
 from mltop.engines.backends.interface import LoadOptions
 from mltop.engines.bench.jobs import Job, Model
 from mltop.engines.decode.config import DecodeConfig
@@ -19,7 +20,6 @@ from mltop.sessions.statistics.summary import summarise
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 PAIRS, CONTEXT, TOKENS = 40, 32, 16
-TOLERANCE = 0.03
 
 
 def open_decoder(report: Reporter, config: DecodeConfig) -> tuple[Any, Any]:
@@ -75,15 +75,14 @@ def main() -> None:
     )
     pairs = run_in_engine("benchmarks.decode_overhead:measure", config)["pairs"]
     print(f"{model}: mltop's speed over a bare loop's, in {PAIRS} pairs of blocks of {TOKENS} tokens")
-    for name, title in (
-        ("whole block", "with all reporting"),
-        ("decode", "decode figure"),
-        ("prefill", "prefill figure"),
-    ):
-        ratios = summarise(ours[name] / bare[name] for ours, bare in pairs)
-        ratio, (low, high) = ratios["median"], ratios["median_ci95"]
-        verdict = "met" if abs(ratio - 1) < TOLERANCE else "missed"
-        print(f"  {title:19} {ratio:.3f} (95%: {low:.3f} to {high:.3f}), within {TOLERANCE:.0%}: {verdict}")
+    ratios = {name: summarise(ours[name] / bare[name] for ours, bare in pairs) for name in pairs[0][0]}
+    for name, ratio in ratios.items():
+        print(
+            "  {}: {:.3f}, 95% interval {:.3f} to {:.3f}".format(name, ratio["median"], *ratio["median_ci95"])
+        )
+    at_most("slowing of decode by all reporting", 100 * (1 / ratios["whole block"]["median"] - 1), 3, "%")
+    for name in ("decode", "prefill"):
+        at_most(f"{name} rate's distance from a bare loop's", 100 * abs(ratios[name]["median"] - 1), 3, "%")
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.verdicts import scratch
 from mltop.engines.launching import launch
 from mltop.engines.options import Config
 from mltop.engines.workloads import Workload
@@ -20,8 +20,8 @@ def run_in_engine(worker: str, config: Config) -> Row:
     workload = Workload(
         name="benchmark", summary="", config=f"{kind.__module__}:{kind.__name__}", worker=worker
     )
-    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        os.environ.update(MLTOP_DIR=folder, MLTOP_CACHE=folder, PYTHONPATH=str(Path(__file__).parents[1]))
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
+    with scratch():
         session = launch(workload, config)
         while (entry := read_entry(session)).active:
             time.sleep(1)

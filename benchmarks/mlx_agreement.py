@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 
 from benchmarks.decode_overhead import MODEL, open_decoder
 from benchmarks.in_engine import alternate, run_in_engine
+from benchmarks.verdicts import at_most
 from mltop.engines.decode.config import DecodeConfig
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.statistics.summary import summarise
@@ -51,10 +52,9 @@ def main() -> None:
         ours, theirs = (summarise(pair[side][name] for pair in pairs) for side in (0, 1))
         ratio = ours["median"] / theirs["median"]
         noise = 2 * max(one["stdev"] / one["median"] for one in (ours, theirs))
-        print(
-            f"  {name:8} mltop {ours['median']:.2f}, mlx_lm {theirs['median']:.2f} tokens/s, "
-            f"ratio {ratio:.3f}, 2 stdev {noise:.1%}: {'met' if abs(ratio - 1) <= noise else 'missed'}"
-        )
+        print(f"  {name}: mltop {ours['median']:.2f} tokens/s, mlx_lm {theirs['median']:.2f}")
+        what = f"{name} rate's distance from mlx_lm's, against two stdev of the runs"
+        at_most(what, 100 * abs(ratio - 1), round(100 * noise, 1), "%")
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ class Rotation:
             for model in models
         ]
         self._rows: dict[str, Row] = {}
+        self._measured_earlier = {row["key"]: row for row in runner.facts.results if row["status"] == "ok"}
         self._failures: dict[str, Ending] = {}
         self._measured_cost = 0.0
         self._started = False
@@ -102,10 +103,9 @@ class Rotation:
         return [one for one in self._rounds[job.model.label].values() if job.key(one) not in self._rows]
 
     def _reuse_finished_rows(self) -> None:
-        good = {row.get("key"): row for row in self._runner.facts.results if row.get("status") == "ok"}
         stale = 0
-        for job in self.jobs:
-            for row in filter(None, (good.get(job.key(one)) for one in self._pending(job))):
+        for job in (job for job in self.jobs if not job.model.problem):
+            for row in filter(None, (self._measured_earlier.get(job.key(one)) for one in self._pending(job))):
                 if row.get("fingerprint") == job.fingerprint:
                     self._rows[row["key"]] = row
                 else:
@@ -220,7 +220,9 @@ class Rotation:
         for other in self.jobs:
             if other.model.label == job.model.label and (key := other.key(round)) not in self._rows:
                 self._rows[key] = other.row(round, status, reason=reason)
-                self._runner.report.result(self._rows[key])
+                # A model that has gone missing since an earlier attempt must not erase that one's rows.
+                if not (job.model.problem and key in self._measured_earlier):
+                    self._runner.report.result(self._rows[key])
 
     def _ending(self) -> Ending:
         for label in self._rounds:

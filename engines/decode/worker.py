@@ -27,6 +27,8 @@ def measure(report: Reporter, config: DecodeConfig, job: Job) -> None:
     backend = measurer.open_backend()
     with measurer.loading("weights"):
         decoder = backend.decoder(job.model.folder, _load_options(config, job))
+    if config.fuse and job.model.backend != "autoawq":
+        report.warn(f"{job.model.label} runs unfused: --fuse is only for --backend autoawq.")
     prompt = random_prompts(decoder, 1, 2, config.seed)
     with measurer.loading("first_forward"):
         generate(decoder, prompt, 1)

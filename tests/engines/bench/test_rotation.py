@@ -105,17 +105,18 @@ def test_rounds_past_the_position_limit_are_skipped(model):
 
 
 def test_resume_keeps_finished_rows_unless_their_model_changed(model):
-    same, changed, slow = model("same"), model("changed"), model("slow", "hang 1x30")
-    mltop("bench", "sleep", same, changed, slow, "--detach")
-    wait_for(lambda: len(export()["results"]) == 12, interval=0.3)
+    same, gone, changed, slow = model("same"), model("gone"), model("changed"), model("slow", "hang 1x30")
+    mltop("bench", "sleep", same, gone, changed, slow, "--detach")
+    wait_for(lambda: len(export()["results"]) == 17, interval=0.3)
     mltop("stop", "last")
     wait_for(lambda: export()["state"] == "stopped", interval=0.3)
     before = pids(export())
 
     (slow / "fault").unlink()
+    shutil.rmtree(gone)
     edit_config(changed, rms_norm_eps=1e-3)
     mltop("resume", "last", "--plain")
 
     after = pids(export())
-    assert len(after) == len(export()["results"]) == 15
+    assert len(after) == len(export()["results"]) == 20
     assert {key for key in before if before[key] != after[key]} == {key for key in before if "changed" in key}
