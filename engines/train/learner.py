@@ -139,7 +139,7 @@ class Learner:
     def _accumulating(self, last: bool) -> AbstractContextManager[Any]:
         """Ranks exchange gradients only in a step's last backward pass."""
         if isinstance(self._shared, DistributedDataParallel) and not last:
-            return self._shared.no_sync()  # type: ignore[no-any-return]
+            return self._shared.no_sync()
         return nullcontext()
 
     def _seed_dropout(self, step: int) -> None:

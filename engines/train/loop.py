@@ -1,6 +1,7 @@
 """The training loop: steps, and between them evaluations, checkpoints and what the user asks for."""
 
 import math
+import sys
 import time
 from contextlib import suppress
 
@@ -142,13 +143,12 @@ class Loop:
     def _memory(self) -> dict[str, float]:
         """On an accelerator, this step's peak: what is held between steps says little about the limit."""
         device = self.run.device
-        if device.torch.type == "cpu":
-            used = rss_bytes()
-        else:
-            used = device.peak_bytes()
-            device.reset_peak()
-        self.standing.peak_memory_bytes = max(self.standing.peak_memory_bytes or 0, used or 0) or None
-        return {"train/memory": used} if used else {}
+        if (peak := device.peak_bytes()) is None:
+            # Elsewhere the resident size costs a subprocess, and the recorder samples it anyway.
+            return {"train/memory": rss_bytes()} if sys.platform == "linux" else {}
+        device.reset_peak()
+        self.standing.peak_memory_bytes = max(self.standing.peak_memory_bytes or 0, peak)
+        return {"train/memory": peak}
 
     def _report_skip(self, outcome: Outcome) -> None:
         skipped = self.standing.skipped_steps
@@ -210,6 +210,7 @@ class Loop:
 
     def _save(self, *names: str) -> None:
         self.report.phase("save", names[0])
+        self.report.flush()  # a resume will not take these steps again, so a kill must not lose them
         self._count_time()
         try:
             paths = self.group.lead(lambda: checkpoints.save(self.run.checkpoint(), self.run.folder, names))

@@ -65,8 +65,8 @@ class _Block(nn.Module):
         attended = self._attend(_modulate(self.attention_norm(hidden), for_attention), rotation)
         hidden = hidden + self.dropout(attended)
         expanded = functional.gelu(self.mlp_in(_modulate(self.mlp_norm(hidden), for_mlp)))
-        change: Tensor = self.dropout(_modulate(self.mlp_out(expanded), for_output))
-        return hidden + change
+        output: Tensor = hidden + self.dropout(_modulate(self.mlp_out(expanded), for_output))
+        return output
 
     def _attend(self, hidden: Tensor, rotation: Tensor) -> Tensor:
         query, key, value = self.qkv(hidden).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)

@@ -16,6 +16,7 @@ class Standing:
     elapsed_s: float = 0.0
     """With evaluations and saves, but not pauses or the time between attempts."""
     peak_memory_bytes: int | None = None
+    """Of an accelerator."""
     loss: float | None = None
     epoch_loss_sum: float = 0.0
     epoch_losses: int = 0

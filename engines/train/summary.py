@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from mltop.engines.backends.process import peak_rss_bytes
 from mltop.engines.train.assembly import Run
 from mltop.engines.train.atomic import replacing
 from mltop.engines.train.standing import perplexity
@@ -57,7 +58,10 @@ def introduce(run: Run, report: Reporter, resuming: bool) -> None:
     report.describe(
         roles={**_ROLES, "memory": "train/memory"} if accelerated else _ROLES,
         config={name: value for name, value in asdict(run.recipe).items() if value is not None},
-        environment={"training": _particulars(run)},
+        environment={
+            "dtype": str(run.learner.method.precision).removeprefix("torch."),
+            "training": _particulars(run),
+        },
         table=_TABLE,
     )
     if run.standing.step:
@@ -73,7 +77,6 @@ def _particulars(run: Run) -> dict[str, Any]:
     return {
         **asdict(shape),
         "parameters": shape.parameters,
-        "precision": str(run.learner.method.precision).removeprefix("torch."),
         "ranks": run.learner.group.size,
         "rows_per_step": run.order.batch_rows,
         "steps_per_epoch": run.order.steps_per_epoch,
@@ -118,7 +121,7 @@ def result_row(run: Run) -> dict[str, Any]:
         "tokens_trained": standing.tokens,
         "time": standing.elapsed_s,
         "tokens_per_s": standing.tokens / standing.training_s if standing.training_s else None,
-        "peak_memory_bytes": standing.peak_memory_bytes,
+        "peak_memory_bytes": standing.peak_memory_bytes or peak_rss_bytes(),
         "final_loss": standing.loss,
         "final_eval_loss": standing.eval_loss,
         "best_step": standing.best_step,

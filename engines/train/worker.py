@@ -40,8 +40,9 @@ def train(report: Reporter, config: TrainConfig, placement: Placement) -> None:
             raise
     if not group.rank:
         report.result(result_row(run))
-        for folder in filter(None, (placement.session, config.output_dir)):
-            write_report(run, Path(folder))
+        write_report(run, placement.session)
+        if config.output_dir:
+            write_report(run, Path(config.output_dir))
 
 
 def sample(report: Reporter, config: Config, request: SampleRequest) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Rows:
         return self._read(places * self._stride + self._stride - 1)
 
     def _read(self, rows: NDArray[np.integer]) -> Tokens:
-        tokens = self._rows[rows].astype(np.int64)
+        tokens: Tokens = self._rows[rows].astype(np.int64)
         # Pages that stay mapped count as the run's memory, which would seem to leak for a whole epoch.
         self._map.madvise(mmap.MADV_DONTNEED)
         return tokens

@@ -1,0 +1,44 @@
+"""Does `tiny` learn more than word frequencies? A default run against a unigram model, on the same tokens."""
+
+import time
+
+import numpy as np
+
+from benchmarks.verdicts import at_least, scratch
+from mltop.engines.backends import torch_device
+from mltop.engines.train.assembly import Run, set_up
+from mltop.engines.train.config import TrainConfig
+from mltop.engines.train.group import Group
+from mltop.engines.train.jobs import Placement
+from mltop.engines.train.loop import Loop
+from mltop.engines.train.objective import evaluation_noise
+from mltop.sessions.format.clock import Clock
+from mltop.sessions.reporting.reporter import Reporter
+
+
+def unigram_loss(run: Run) -> float:
+    """Counted on the training rows, and scored on the very tokens that the evaluation masks."""
+    training = run.rows.training(np.arange(run.rows.training_count))
+    counts = np.bincount(training.ravel(), minlength=run.vocabulary.size) + 0.5
+    held_out = run.rows.held_out(run.config.eval_batches * run.recipe.batch_size)
+    targets = held_out[evaluation_noise(*held_out.shape).masked]
+    return float(-np.log(counts[targets] / counts.sum()).mean())
+
+
+def main() -> None:
+    config = TrainConfig(preset="tiny", device="cpu", threads=1, sample_tokens=0)
+    report = Reporter(lambda _: None, Clock.since(time.time()))
+    with scratch() as folder:
+        placement = Placement(session=folder, session_id="quality")
+        run = set_up(report, config, placement, torch_device.prepare(config, report), Group())
+        loop = Loop(run, report)
+        untrained, _ = loop.evaluate()
+        loop.train()
+        (trained, bound), unigram = loop.evaluate(), unigram_loss(run)
+    print(f"held-out masked loss: untrained {untrained:.3f}, unigram {unigram:.3f}, tiny {trained:.3f}")
+    print(f"perplexity bound after {run.standing.step:,} steps: {np.exp(bound):.0f}")
+    at_least("tiny below the unigram model", unigram - trained, 0.3, " nats")
+
+
+if __name__ == "__main__":
+    main()
