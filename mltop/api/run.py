@@ -33,9 +33,9 @@ class Run:
 
     def __init__(self, member: Member | None, complaints: Complaints, last_step: float = 0) -> None:
         """Without a `member` nothing is recorded."""
-        self.path: Path | None = member and member.folder
+        self.path = member.folder if member else None
         """The session's folder."""
-        self.id: str | None = member and member.folder.name
+        self.id = member.folder.name if member else None
         self.rank = member.rank if member else 0
         self.finished = False
         self._member, self._complaints = member, complaints

@@ -19,7 +19,7 @@ _UNITS = {
 
 
 class MltopCallback(TrainerCallback):  # type: ignore[misc]
-    """Takes the arguments of `mltop.init`. Every rank joins, so that each host is watched, and rank 0 logs."""
+    """Takes the arguments of `mltop.init`. Every rank joins, to have its host watched, and rank 0 logs."""
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         self._attachment = Attachment({"name": name, **options})

@@ -7,6 +7,7 @@ import subprocess
 import termios
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from mltop.sessions.command.order import Order
 
@@ -34,6 +35,8 @@ class Child:
             preexec_fn=_take_the_terminal,
         )
         self.pid = self._process.pid
+        with Path(os.devnull).open() as nothing:
+            os.dup2(nothing.fileno(), 0)  # our input may be the terminal, which could then never close
 
     @property
     def paused(self) -> bool:

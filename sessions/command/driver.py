@@ -20,7 +20,7 @@ _STARTING_S = 10.0
 def drive(recording: Recording, starter: Identity, offset: int, options: ReadOptions) -> Ending:
     """`offset` is where this attempt's output begins."""
     roster, printed = Roster(recording), Printed(recording.folder, offset, options)
-    Stopper(recording)  # tells the keeper of an alert's stop
+    stopper = Stopper(recording)
     keeper_name = stream_path(recording.folder, recording.attempt, KEEPER).name
     if not recording.job.owner:
         recording.report.warn("The recorder died. Another has taken over, but raises no alerts.")
@@ -28,6 +28,7 @@ def drive(recording: Recording, starter: Identity, offset: int, options: ReadOpt
     expected = time.monotonic()
     while True:
         roster.update()
+        stopper.press(())  # the keeper does the signalling, once it has been told of an alert's stop
         keeper = roster.peers.get(keeper_name)
         scripts = [peer for peer in roster.peers.values() if peer is not keeper]
         _record(recording, printed, scripts)

@@ -26,7 +26,7 @@ def drive(recording: Recording, starter: Identity, size: int, agent: Identity | 
         # On a full disk not even the starter's first lines may have been written.
         if going or (not roster.peers and starter.alive):
             busy = time.monotonic()
-        elif not owner or stopper.reason or time.monotonic() - busy > _LATECOMER_S or not _expects_more(roster, size, agent) or place.claim("superseded").exists():
+        elif not owner or stopper.reason or not _expects_more(roster, place, size, agent, busy):
             break
         roster.wait(_POLL_S)
     if not owner:
@@ -34,8 +34,10 @@ def drive(recording: Recording, starter: Identity, size: int, agent: Identity | 
     return _overall(roster, stopper.reason)
 
 
-def _expects_more(roster: Roster, size: int, agent: Identity | None) -> bool:
+def _expects_more(roster: Roster, place: Place, size: int, agent: Identity | None, since: float) -> bool:
     """Whether a slower rank may yet join a run whose other ranks have finished."""
+    if time.monotonic() - since > _LATECOMER_S or place.claim("superseded").exists():
+        return False
     missing = len({peer.rank for peer in roster.peers.values()}) < size
     return missing and bool(agent and agent.alive) and not roster.first_failure()
 

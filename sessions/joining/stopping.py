@@ -10,7 +10,7 @@ from mltop.sessions.errors import MltopError
 from mltop.sessions.joining.member import KILL_AFTER_S
 from mltop.sessions.joining.roster import Peer
 from mltop.sessions.recorder.recording import Recording
-from mltop.sessions.store.control import post
+from mltop.sessions.store.control import Inbox, post
 
 # Seconds after the request, and what is sent then. A hung process never sees its KeyboardInterrupt.
 _LADDERS = {
@@ -26,6 +26,7 @@ class Stopper:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
+        self._inbox = Inbox(recording.folder, recording.attempt)
         self._asked: float | None = None
         self._killing = False
         self._signalled = (0.0, "")
@@ -33,9 +34,6 @@ class Stopper:
         # A signal to the recorder must not end the user's job. A scheduler signals the job itself.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._note_signal)
-        recording.listeners.append(self._listen)
-        if recording.controls.stop:
-            self._listen("stop")
 
     @property
     def reason(self) -> str | None:
@@ -46,6 +44,8 @@ class Stopper:
         return f"Stopped by {name}." if name and time.monotonic() - when < KILL_AFTER_S else None
 
     def press(self, peers: Iterable[Peer]) -> None:
+        """Call often."""
+        self._look_for_requests()
         if self._asked is None:
             return
         waited_s = time.monotonic() - self._asked
@@ -61,13 +61,17 @@ class Stopper:
             if peer.identity.alive:
                 os.kill(peer.identity.pid, number)
 
-    def _listen(self, action: str) -> None:
-        self._killing |= action == "kill"
-        if action in ("stop", "kill") and self._asked is None:
+    def _look_for_requests(self) -> None:
+        actions = set(self._inbox.poll())
+        self._killing |= "kill" in actions
+        if self._asked is not None:
+            return
+        is_alerts = self._recording.stopping_alert is not None
+        if is_alerts:
+            with suppress(MltopError):  # for the other hosts, and for processes that read requests
+                post(self._recording.folder, self._recording.attempt, "stop")
+        if is_alerts or actions & {"stop", "kill"}:
             self._asked = time.monotonic()
-            if self._recording.controls.reason:  # an alert's, of which nobody else knows yet
-                with suppress(MltopError):
-                    post(self._recording.folder, self._recording.attempt, "stop")
 
     def _note_signal(self, number: int, _frame: object) -> None:
         self._signalled = (time.monotonic(), signal.Signals(number).name)
