@@ -71,11 +71,15 @@ def command(
     runs = [] if folder else runs
     _remember(runs, options, alerts.rules)
     openers = [_opener(paths, options, alerts.rules) for paths in runs]
+
+    def open_found(path: Path) -> "Source":
+        return _opener([path], options, alerts.rules)()
+
     if plain or not _take_terminal(runs):
         from mltop.cli.watching import print_until_over
 
-        return print_until_over(openers, folder, lambda path: _opener([path], options, alerts.rules)())
-    open_dashboard(sources=openers, folder=folder, ascii=ascii, refresh=refresh)
+        return print_until_over(openers, folder, open_found)
+    open_dashboard(sources=openers, folder=folder, open_found=open_found, ascii=ascii, refresh=refresh)
     return 0
 
 

@@ -53,7 +53,9 @@ class _Followed:
         if self._log is None:
             return not snapshot.active or snapshot.path is None or snapshot.path.is_file()
         quiet_s = time.time() - (snapshot.updated or time.time())
-        complete = snapshot.progress is not None and snapshot.progress.fraction == 1
+        complete = (
+            snapshot.progress is not None and snapshot.progress.fraction == 1 and not snapshot.progress.label
+        )
         says_so = complete or (snapshot.state is not None and not snapshot.active)
         return self._log.ended or quiet_s > (_SETTLE_S if says_so and not self._log.is_pipe else _GIVE_UP_S)
 

@@ -21,11 +21,12 @@ EVAL_WORDS = TEST_WORDS | word_set(
 )
 SETTING_WORDS = word_set(
     "scale scaler scaling weight weights coef coeff coefficient lambda factor every interval freq frequency "
-    "threshold thresh patience window type fn chunks size steps target tol eps delta gain"
+    "threshold thresholds thresh patience window type fn chunks size steps target tol eps delta gain"
 )
 
 _LOSS = word_set("loss losses trl tel")
-_LOSS_BY_ANOTHER_NAME = word_set("nll cost ce xent crossentropy mse rmse objective elbo learn")
+_LOSS_BY_ANOTHER_NAME = word_set("nll cost ce xent crossentropy mse rmse objective elbo")
+_STANDS_FOR_LOSS = word_set("train training learn val valid validation test dev total")
 _NOT_THE_LOSS = SETTING_WORDS | word_set("best min max std var time grad norm tokens count diff")
 _PLAIN = _LOSS | TRAIN_WORDS | EVAL_WORDS | word_set("step batch iter metrics lm main reduced global current")
 _WHOLE = word_set("total all overall sum")
@@ -65,17 +66,26 @@ def is_eval(name: str) -> bool:
     return any(word in EVAL_WORDS or word in ("valloss", "testloss") for word in words(name))
 
 
+def is_loss(name: str) -> bool:
+    """Whether the name says so in words, where `loss_rank` also takes hints."""
+    return (rank := loss_rank(name)) is not None and rank[0] < 2
+
+
 def loss_rank(name: str) -> Rank | None:
     """How well the name fits a run's main loss, whether of training or evaluation."""
     found = set(words(name))
     named = bool(found & _LOSS) or any(word.endswith("loss") for word in found)
-    if found & _NOT_THE_LOSS or not (named or found & _LOSS_BY_ANOTHER_NAME):
+    # `train 2.31 val 2.40`, `total=0.7`, `l_pix`
+    implied = (len(found) == 1 and found <= _STANDS_FOR_LOSS) or (
+        words(name)[:1] == ("l",) and not name[1:2].isdigit()
+    )
+    if found & _NOT_THE_LOSS or not (named or implied or found & _LOSS_BY_ANOTHER_NAME):
         return None
     is_part = bool(found - _PLAIN - _WHOLE - _AVERAGED)
     # Hugging Face's `train_loss`, beside `loss` or `train/loss`, is one average over the whole run.
     spelling = {"train/loss": 0, "loss": 1}.get(name.lower(), 2)
     return (
-        not named,
+        0 if named else 2 if implied else 1,
         is_part,
         is_part and not found & _WHOLE,
         bool(found & TEST_WORDS),
@@ -95,7 +105,7 @@ def _is_closing_figure(name: str, names: Collection[str]) -> bool:
 def _ranks(name: str, unit: str) -> tuple[tuple[str, Rank], ...]:
     if _OTHER_WRITER.match(name):
         return (("memory", (1,)),) if _HOST_MEMORY.fullmatch(name) else ()
-    if (loss := loss_rank(name)) is not None:
+    if (loss := loss_rank(name)) is not None and unit not in ("s", "ms", "bytes", "%"):
         return (("eval_loss" if is_eval(name) else "train_loss", loss),)
     if is_eval(name):
         return ()
@@ -108,7 +118,9 @@ def _latency_rank(phrase: str, unit: str) -> Rank | None:
     if not _STEP_TIME.search(phrase) or re.search(r"\b(?:data|load|loading|total|eta)\b", phrase):
         return None
     # The pane reads seconds.
-    in_seconds = unit == "s" or (not unit and not re.search(r"\b(?:ms|us|millis\w*|min)\b", phrase))
+    in_seconds = unit == "s" or not (
+        unit or re.search(r"\b(?:ms|us|millis\w*|min)\b|\btime / (?:batch|step)$", phrase)
+    )
     return (len(phrase.split()),) if in_seconds else None
 
 

@@ -154,7 +154,7 @@ class _Copier:
 
 def _stop(recording: Recording, process: tuple[int, float] | None) -> Ending:
     """The job is not ours, so only an alert that the user named in --stop-on ends it."""
-    if process and recording.controls.reason.startswith("Stopped on an alert"):
+    if process and recording.stopping_alert:
         with suppress(psutil.Error):
             if found := _same_process(*process):
                 found.terminate()

@@ -64,9 +64,18 @@ class Collector:
         if (group, key) not in self._declared or self._declared[group, key] != value:
             self._declared[group, key] = self._meta.setdefault(group, {})[key] = value
 
-    def progress(self, done: float, total: float | None, unit: str, step_s: float | None = None) -> None:
+    def progress(
+        self, done: float, total: float | None, unit: str, step_s: float | None = None, label: str = ""
+    ) -> None:
         """`step_s` is how long one of them takes, if the log says."""
-        self._progress = {"kind": "progress", "done": done, "total": total, "unit": unit, "step_s": step_s}
+        self._progress = {
+            "kind": "progress",
+            "done": done,
+            "total": total,
+            "unit": unit,
+            "label": label,
+            "step_s": step_s,
+        }
 
     def drain(self) -> list[Event]:
         events, self._events = self._events, []

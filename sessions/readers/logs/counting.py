@@ -7,7 +7,7 @@ from mltop.sessions.model.roles import word_set
 
 GLOBAL_STEP_NAMES = word_set(
     "globalstep globalsteps trainerglobalstep trainglobalstep currentsteps currentstep numupdates gstep gs "
-    "totaltimesteps timetotaltimesteps numtimesteps optstep optimizerstep globaliter"
+    "totaltimesteps timetotaltimesteps numtimesteps optstep optimizerstep globaliter globalstepmaxsteps"
 )
 STEP_NAMES = word_set("step iter iteration itr it update trainstep trainingstep stepnum iternum niter")
 MINOR_STEP_NAMES = word_set(

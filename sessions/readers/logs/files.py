@@ -10,7 +10,7 @@ from mltop.sessions.readers.logs import formats
 from mltop.sessions.readers.logs.collector import Collector, Parser
 from mltop.sessions.readers.logs.following.decoding import Decoder
 from mltop.sessions.readers.logs.following.repeats import Repeats
-from mltop.sessions.readers.logs.following.tail import Pipe, Restart, Tail
+from mltop.sessions.readers.logs.following.tail import Chunk, Pipe, Restart, Tail
 from mltop.sessions.readers.logs.following.transcript import Transcript
 from mltop.sessions.readers.logs.options import ReadOptions
 from mltop.sessions.readers.logs.structured.objects import check_document_size
@@ -42,6 +42,7 @@ class FileFeed:
         """All that has been read, while it has given no sample and could yet prove another format."""
         self._repeats, self._transcript = Repeats(), Transcript()
         self._caught_up = False
+        self._refusal = ""
         self._told_ending: Event | None = None
 
     def read(self) -> list[Event]:
@@ -49,7 +50,12 @@ class FileFeed:
         deadline = time.monotonic() + _BUDGET_S
         self._caught_up = self.ended
         while not self._caught_up and (not events or time.monotonic() < deadline):
-            self._advance(events)
+            try:
+                self._advance(events)
+            except (OSError, InputError):
+                if not events:
+                    raise
+                return events  # they would be lost, and the fault will come again
             if time.monotonic() > deadline + _BUDGET_S:
                 break
         if self._caught_up and self.format == formats.TENSORBOARD and isinstance(self.tail, Tail):
@@ -64,22 +70,27 @@ class FileFeed:
         return self._transcript.read(start, end)
 
     def _advance(self, events: list[Event]) -> None:
-        if self._out.backlog and self._parser:
-            self._parser.take(b"")
-        elif (data := self._next_piece()) is None:
-            self._reach_end()
-        elif data:
-            self._take(data, events)
+        if self._refusal:
+            raise InputError(self._refusal)
+        limit = _PIECE_BYTES.get(self.format, 2**16)
+        busy = self._out.backlog or self._decoder.backlog
+        chunk = Chunk() if busy else self.tail.read(limit)
+        try:
+            self._digest(chunk, limit, events)
+        except InputError as error:
+            self._refusal = str(error)  # to read on would leave a silent gap
+            raise
         events += self._drain()
 
-    def _next_piece(self) -> bytes | None:
-        limit = _PIECE_BYTES.get(self.format, 2**16)
-        if self._decoder.backlog:
-            return self._decoder.decode(b"", limit)
-        chunk = self.tail.read(limit)
+    def _digest(self, chunk: Chunk, limit: int, events: list[Event]) -> None:
         if chunk.restart:
             self._restart(chunk.restart)
-        return self._decoder.decode(chunk.data, limit) if chunk.data else None
+        if self._out.backlog and self._parser:
+            self._parser.take(b"")
+        elif not chunk.data and not self._decoder.backlog:
+            self._reach_end()
+        elif data := self._decoder.decode(chunk.data, limit):
+            self._take(data, events)
 
     def _reach_end(self) -> None:
         if self._parser:
@@ -129,8 +140,8 @@ class FileFeed:
         """Notes now and then how much had been printed, so that a replay shows the output of its moment."""
         assert self._parser
         base = self._transcript.size
-        in_place = self._decoder.verbatim and self.tail.file
-        self._transcript.extend(data, self.tail.file.fileno() if in_place and self.tail.file else None)
+        in_place = self.tail.file if self._decoder.verbatim else None
+        self._transcript.extend(data, in_place.fileno() if in_place else None)
         stride = max(_SMALLEST_STRIDE_BYTES, self.tail.size // 500)
         start = 0
         while start < len(data):

@@ -51,7 +51,12 @@ class CheckpointsFeed(FileFeed):
         events, self._news = [*events, *self._news], []
         if self._with_samples:
             return events
-        return [event for event in events if not is_samples(event) and event["kind"] != "checkpoint"]
+        # Another file has the steps, and newer ones; only the total is needed from here.
+        return [
+            {**event, "time": 0.0, "done": None, "step": None} if event["kind"] == "progress" else event
+            for event in events
+            if not is_samples(event) and event["kind"] != "checkpoint"
+        ]
 
 
 class FolderFeed:

@@ -65,6 +65,8 @@ class MergedFeed:
         self._stretches: list[_Stretch] = []
         self._output_size = 0
         self._started = False
+        self._progress: Event | None = None
+        self._step = 0.0
 
     @property
     def feeds(self) -> list[Feed]:
@@ -141,7 +143,22 @@ class MergedFeed:
                 adopted.append({**event, "offset": self._place_output(part, event["offset"])})
             elif event["kind"] != "header":
                 adopted.append(event)
-        return adopted
+        return adopted if self._known is None else self._with_furthest_step(adopted)
+
+    def _with_furthest_step(self, events: list[Event]) -> list[Event]:
+        """One source may know the total, and another the latest step."""
+        kept, changed = [], False
+        for event in events:
+            if event.get("kind") == "progress" and event.get("unit") == "steps" and not event.get("label"):
+                self._progress, changed = event, True
+                continue
+            kept.append(event)
+            if is_samples(event) and event["step"][-1] is not None:
+                self._step, changed = event["step"][-1], True
+        if not changed or self._progress is None:
+            return kept
+        done = max(self._progress.get("done") or 0, self._step)
+        return [*kept, {**self._progress, "done": done, "time": None}]
 
     def _place_output(self, part: _Part, size: int) -> int:
         if size > part.output_size:

@@ -15,18 +15,21 @@ class Pace:
         self._waiting: Event | None = None
         self._last: tuple[float, float, float | None] | None = None
         """What was done, at which time, and when the file was written."""
-        self._plan: tuple[object, object] | None = None
+        self._plan: object = None
 
     def take(self, event: Event) -> list[Event]:
         if event.get("time") is None:
             self._waiting = event
             return []
-        self._waiting, plan = None, (event.get("total"), event.get("unit"))
+        self._waiting, plan = None, _plan(event)
         if event.get("done") != event.get("step"):
+            self._plan = ()
             return [_progress(event, event.get("done"), event["time"])]
         # The samples' own steps and times then give the rate, at any moment of a replay too.
         before, self._plan = self._plan, plan
-        return [] if plan == before else [_progress(event, None, event["time"] if before else 0.0)]
+        return (
+            [] if plan == before else [_progress(event, None, event["time"] if before is not None else 0.0)]
+        )
 
     def caught_up(self, written: float | None) -> list[Event]:
         if self._waiting is None:
@@ -34,23 +37,19 @@ class Pace:
         event, self._waiting = self._waiting, None
         done, step_s = event["done"], event.get("step_s")
         step_s = step_s if step_s and math.isfinite(step_s) and step_s > 0 else None
+        before, time, then = self._last or (done, 0.0, written)
         events = []
-        if self._last is None:
-            time = step_s or 0.0
-            events = [_progress(event, done - 1, 0.0)] if step_s else []
-        else:
-            before, time, then = self._last
-            waited_s = written - then if written is not None and then is not None else 0.0
-            time += max((done - before) * step_s if step_s else waited_s, 0.0)
-        self._last = (done, time, written)
+        if step_s and (self._last is None or _plan(event) != self._plan):
+            before, events = done - 1, [_progress(event, done - 1, time)]  # a rate takes two points
+        waited_s = written - then if written is not None and then is not None else 0.0
+        time += max((done - before) * step_s if step_s else waited_s, 0.0)
+        self._last, self._plan = (done, time, written), _plan(event)
         return [*events, _progress(event, done, time)]
 
 
+def _plan(event: Event) -> dict[str, object]:
+    return {"total": event.get("total"), "unit": event.get("unit", "steps"), "label": event.get("label", "")}
+
+
 def _progress(event: Event, done: float | None, time: float) -> Event:
-    return {
-        "kind": "progress",
-        "time": time,
-        "done": done,
-        "total": event.get("total"),
-        "unit": event.get("unit", "steps"),
-    }
+    return {"kind": "progress", "time": time, "done": done, **_plan(event)}

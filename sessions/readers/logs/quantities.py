@@ -1,8 +1,8 @@
 """Units, durations and dates, as logs spell them."""
 
 import re
-import time
 from datetime import datetime
+from functools import lru_cache
 
 SECONDS = {
     **dict.fromkeys(("us", "µs"), 1e-6),
@@ -18,6 +18,8 @@ BYTES = {
 }
 MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 
+# For stamps with no year or no date, of which only differences count. A leap year has every day.
+_ANY_DATE = (2024, 1, 1)
 _CLOCK = re.compile(r"(?:(\d{1,5}) days?, )?(?:(\d{1,6}):)?(\d{1,6}):(\d\d(?:\.\d+)?)")
 _SPELLED = re.compile(r"(?:(\d{1,5})d ?)?(?:(\d{1,6})h ?)?(?:(\d{1,6})m ?)?(?:(\d{1,9}(?:\.\d+)?)s)?")
 _TIME_OF_DAY = r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)(?:[.,:](?P<part>\d{1,9}))?"
@@ -47,21 +49,25 @@ def find_stamp(text: str) -> re.Match[str] | None:
 
 
 def stamp_seconds(stamp: re.Match[str]) -> float | None:
-    """Unix time. Without a zone the stamp is taken as local; without a year or date, as this one."""
-    parts, today = stamp.groupdict(), time.localtime()
-    year, month, day = (
-        int(parts.get(key) or now) for key, now in zip(("year", "month", "day"), today, strict=False)
-    )
-    month, day = (day, month) if month > 12 else (month, day)
+    """Unix time. Without a zone the stamp is taken as local."""
+    parts = stamp.groupdict()
     hour = int(parts["hour"])
     if "M" in stamp[0]:
         hour = hour % 12 + 12 * ("PM" in stamp[0])
-    date = f"{year + 2000 * (year < 100):04}-{month:02}-{day:02}"
+    start = _hour_start(parts.get("year"), parts.get("month"), parts.get("day"), hour, parts["zone"] or "")
+    if start is None:
+        return None
+    return start + 60 * int(parts["minute"]) + float(f"{parts['second']}.{parts['part'] or 0}")
+
+
+@lru_cache(maxsize=64)
+def _hour_start(year: str | None, month: str | None, day: str | None, hour: int, zone: str) -> float | None:
+    y, m, d = (int(given or now) for given, now in zip((year, month, day), _ANY_DATE, strict=False))
+    m, d = (d, m) if m > 12 else (m, d)
     try:
-        whole = datetime.fromisoformat(
-            f"{date}T{hour:02}:{parts['minute']}:{parts['second']}{parts['zone'] or ''}"
-        )
-        return whole.timestamp() + float(f"0.{parts['part'] or 0}")
+        return datetime.fromisoformat(
+            f"{y + 2000 * (y < 100):04}-{m:02}-{d:02}T{hour:02}:00{zone}"
+        ).timestamp()
     except (ValueError, OverflowError, OSError):
         return None
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from mltop.sessions.errors import MltopError
 from mltop.sessions.format.events import Event
 from mltop.sessions.format.layout import is_session
-from mltop.sessions.model.roles import EVAL_WORDS, TRAIN_WORDS, loss_rank
+from mltop.sessions.model.roles import EVAL_WORDS, TRAIN_WORDS, is_loss
 from mltop.sessions.readers.logs.options import ReadOptions
 
 STATE = "trainer_state.json"
@@ -149,8 +149,7 @@ def _peek(path: Path, size_bytes: int, modified: float) -> bool:
     """Whether the file's beginning has steps or a loss, as a table of data would not."""
     with suppress(OSError, MltopError):
         return any(
-            event["step"] is not None or any(map(loss_rank, event["values"]))
-            for event in _first_samples(path)
+            event["step"] is not None or any(map(is_loss, event["values"])) for event in _first_samples(path)
         )
     return False
 

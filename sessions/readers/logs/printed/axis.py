@@ -12,6 +12,7 @@ class Level(IntEnum):
     SUMMARY = 0
     EPOCH = 1
     STEP = 2
+    BATCH = 3
 
 
 class Axis:
@@ -23,7 +24,7 @@ class Axis:
         self.unit = ""
         """steps or epochs, once a line has shown which the log counts in."""
         self._counter = StepCounter()
-        self._has_loss = self._from_zero = False
+        self._has_loss = self._from_zero = self._looks_by_epoch = False
         self._laps = 0
         self._lap: tuple[float | None, float] = (None, 0)
 
@@ -43,9 +44,8 @@ class Axis:
         if leads or reading.step is None:
             self.note(reading)
         if reading.step is not None:
-            return (
-                self._lead(reading, reading.step) if leads else self._follow(reading, reading.step)
-            ), Level.STEP
+            step = self._lead(reading, reading.step) if leads else self._follow(reading, reading.step)
+            return step, Level.BATCH if reading.shape.inner_step else Level.STEP
         if self.unit == "steps":
             return self.step, Level.SUMMARY if reading.epoch is None else Level.EPOCH
         if self.epoch is not None:
@@ -58,19 +58,28 @@ class Axis:
             reading.shape.evaluating and reading.length is not None and reading.length != self._counter.length
         )
 
-    def progress(self) -> tuple[float, float, str] | None:
+    def progress(self) -> tuple[float, float | None, str, str] | None:
+        """What is done, the total, their unit, and a label if they are of one epoch only."""
         if self.step is None:
             return None
         if self.unit == "epochs":
-            return (self.step + self._from_zero, self.epochs, "epochs") if self.epochs else None
-        total = None if self._laps else self._counter.total(self.epochs)
-        total = total or self.planned_steps
-        if total and self.step <= total:
-            return self.step, total, "steps"
+            return (self.step + self._from_zero, self.epochs, "epochs", "") if self.epochs else None
+        counter = self._counter
+        by_epoch = counter.restarts or (counter.restarts is None and self._looks_by_epoch)
+        total = (
+            self.planned_steps if self._laps or (by_epoch and not self.epochs) else counter.total(self.epochs)
+        )
+        if (total := total or self.planned_steps) and self.step <= total:
+            return self.step, total, "steps", ""
+        if by_epoch and counter.length:
+            epoch = (self.epoch if self.epoch is not None else 1) + self._laps
+            return self.step - counter.offset, counter.length, "steps", f"epoch {epoch:.0f}"
         return None
 
     def _lead(self, reading: Reading, step: float) -> float:
         epoch = self.epoch
+        unnamed = reading.shape.step is None or reading.shape.step.rank >= 2
+        self._looks_by_epoch = epoch is not None and unnamed and not reading.under_heading
         if reading.on_bar:
             # A bar that fills and starts again has begun an epoch, even if nothing says so.
             before, done = self._lap

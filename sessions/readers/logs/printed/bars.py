@@ -10,7 +10,6 @@ _TQDM = re.compile(
     r"(?<![\w.])(?P<done>\d{1,12})(?:/(?P<total>\d{1,12}|\?)|[a-z]+) \[\d+:\d\d[:\d]*(?:<[^,\]]{1,24})?"
     r"(?:, *(?P<rate>\d{1,9}(?:\.\d+)?|\?) ?(?P<unit>[^,\]]{0,24}))?"
 )
-_TQDM_DRAWING = re.compile(r"(?:\d{1,3}%\|[^|]*)?\|? *$")
 _OTHER_TQDM = re.compile(r"\d%\|[^|]*\|[^\]]*\]?")
 _KERAS = re.compile(r"\s*(?P<done>\d{1,12})/(?P<total>\d{1,12}|Unknown) +(?:\[[=>.]+\]|━+|(?=(?:- )?\d+s\b))")
 _DRAWN = re.compile(r"(?<![━─╸╺█-▓])[━─╸╺█-▓]{4,}+ +(?:\d{1,3}%\W+)?(?P<done>\d{1,12})/(?P<total>\d{1,12})")
@@ -45,13 +44,13 @@ def split_bar(line: str) -> tuple[Bar | None, str]:
     """The bar that the line begins with, if any, and whatever was printed straight after it."""
     if "/" not in line and " [" not in line:
         return None, line
-    if found := _TQDM.search(line):
+    if " [" in line and (found := _TQDM.search(line)):
         return _tqdm(line, found)
     if found := _KERAS.match(line):
         return _drawn("keras", found, "", line[found.end() :]), ""
     if not line.isascii() and (found := _DRAWN.search(line)):
         return _drawn("rich", found, re.sub(r"\d+% *$", "", line[: found.start()]), line[found.end() :]), ""
-    other = _OTHER_TQDM.search(line)  # of bytes, as in 1.2G/4.9G
+    other = "%|" in line and _OTHER_TQDM.search(line)  # of bytes, as in 1.2G/4.9G
     return None, line[other.end() :] if other else line
 
 
@@ -62,7 +61,8 @@ def is_whole_bar(text: str) -> bool:
 def _tqdm(line: str, found: re.Match[str]) -> tuple[Bar, str]:
     figures, rest = _up_to_closing_bracket(line[found.end() :])
     before = line[: found.start()][-1000:]
-    label = before[: drawing.start()] if (drawing := _TQDM_DRAWING.search(before)) else before
+    label, drawn, _ = before.rpartition("%|")
+    label = label.rstrip("0123456789") if drawn else before.rstrip("| ")
     unit = found["unit"] or "it"
     step_s, counts_steps = _step_seconds(found["rate"], unit), bool(_STEP_UNITS.search(unit))
     return Bar(

@@ -10,7 +10,8 @@ from mltop.sessions.readers.logs.quantities import BYTES, MULTIPLES, SECONDS
 
 _OF = re.compile(r"\s*(?:/|of|out of)\s*")
 _WRAPPERS = ("tensor", "tf.Tensor", "array", "Array", "np.float32", "np.float64")
-_SEPARATORS = (":=", "=>", "->", ":", "=", "→", " is", " was", " of")
+_SEPARATORS = (":=", "=>", "->", ":", "=", "→", " is", " was")
+_IN_UNIT = re.compile(r" in (ms|s|sec|seconds|[MG]i?B)$")
 _QUOTED = re.compile(r"""(['"])([^'"]{1,100})\1$""")
 _BRACKETED = re.compile(r" ?[(\[]([\w%/ ]{1,14})[)\]]$")
 _DELIMITER = re.compile(r"""[^\w\s./@%+'-]|\s[-+/]+\s|\s\s|\t|\.\s|\.\.|--|(?<!\w)'|'(?!\w)""")
@@ -29,7 +30,8 @@ class Field:
     explicit: bool
     """A colon or an equals sign ties the name to the number."""
     quoted: bool
-    bracketed: bool
+    bracket: str
+    """The one that opens just before the number, if any."""
     lead: str
     """The text between the previous field and this one's name."""
     unit: str
@@ -43,10 +45,10 @@ def find_fields(template: str) -> Iterator[Field]:
     while index < count:
         total = index + 1 if index + 1 < count and _OF.fullmatch(gaps[index + 1]) else None
         following = (total or index) + 1
-        text, explicit, bracketed = _without_separator(before)
+        text, explicit, bracket = _without_separator(before)
         lead, name, quoted, unit = _split_name(text)
         trailing, before = _split_unit(gaps[following], name, is_last=following == count)
-        yield Field(index, total, name, explicit, quoted, bracketed, lead, trailing or unit, before)
+        yield Field(index, total, name, explicit, quoted, bracket, lead, trailing or unit, before)
         index = following
 
 
@@ -68,14 +70,16 @@ def _is_unit(text: str) -> bool:
     return text == "%" or top in SECONDS or (bottom in SECONDS if per else top in BYTES)
 
 
-def _without_separator(before: str) -> tuple[str, bool, bool]:
+def _without_separator(before: str) -> tuple[str, bool, str]:
     text = before.rstrip(" \t[(~≈$'\"")
-    bracketed = bool({"[", "("} & set(before[len(text) :]))
-    if wrapper := next((one for one in _WRAPPERS if bracketed and text.endswith(one)), None):
-        text, bracketed = text.removesuffix(wrapper).rstrip(), False
+    bracket = next((one for one in "[(" if one in before[len(text) :]), "")
+    if wrapper := next((one for one in _WRAPPERS if bracket and text.endswith(one)), None):
+        text, bracket = text.removesuffix(wrapper).rstrip(), ""
     separator = next((one for one in _SEPARATORS if text.endswith(one)), "")
-    text = text.removesuffix(separator or " -").rstrip()
-    return text.removesuffix(" is") if separator else text, bool(separator), bracketed
+    text = text.removesuffix(
+        separator or (" of" if text.endswith(" of") and " out " not in text[-8:] else " -")
+    ).rstrip()
+    return text.removesuffix(" is") if separator else text, bool(separator), bracket
 
 
 def _split_name(text: str) -> tuple[str, str, bool, str]:
@@ -84,7 +88,9 @@ def _split_name(text: str) -> tuple[str, str, bool, str]:
     if quoted := _QUOTED.search(text, recent):
         return text[: quoted.start()], quoted[2].strip(), True, ""
     unit = suffix = ""
-    if (bracket := _BRACKETED.search(text, recent)) and text[: bracket.start()][-1:].isalnum():
+    if spelled := _IN_UNIT.search(text, recent):
+        text, unit = text[: spelled.start()], spelled[1]
+    elif (bracket := _BRACKETED.search(text, recent)) and text[: bracket.start()][-1:].isalnum():
         text = text[: bracket.start()]
         unit, suffix = (bracket[1], "") if _is_unit(bracket[1]) else ("", bracket[0])
     chunk = _DELIMITER.split(text[recent:])[-1].split()
@@ -98,6 +104,8 @@ def _split_name(text: str) -> tuple[str, str, bool, str]:
 
 
 def _split_unit(after: str, name: str, *, is_last: bool) -> tuple[str, str]:
+    if bare_rate := re.match(r"(?:/[a-z]+)+", after):
+        return "", after[bare_rate.end() :]
     found = _UNIT.match(after)
     if not found:
         return ("%", after[1:]) if after.startswith("%") else ("", after)

@@ -6,14 +6,19 @@ from mltop.sessions.readers.logs.collector import Collector
 from mltop.sessions.readers.logs.printed.axis import Axis, TrainerSteps
 from mltop.sessions.readers.logs.printed.bars import Bar, MainBar, split_bar
 from mltop.sessions.readers.logs.printed.endings import ending_in
+from mltop.sessions.readers.logs.printed.gates import Gate, RankOrder
 from mltop.sessions.readers.logs.printed.grids import Boxes, Columns
 from mltop.sessions.readers.logs.printed.readings import Reading, read_line, read_pattern
-from mltop.sessions.readers.logs.printed.recording import Gate, Recorder
+from mltop.sessions.readers.logs.printed.recording import Recorder
 from mltop.sessions.readers.logs.printed.redraws import Redraws
 from mltop.sessions.readers.logs.printed.shapes import Shape
 from mltop.sessions.readers.logs.printed.tokens import Prefix, strip_prefix
 
 _HAS_LETTERS = re.compile(r"[A-Za-z]")
+# `Test Error:` says what the next line's figures are.
+_CAPTION = re.compile(
+    r"(?=.{0,60}$).*\b(?:test|val|valid|validation|eval|evaluation|best)\b.*: *", re.IGNORECASE
+)
 _MAX_BURST = 5000
 
 
@@ -26,13 +31,14 @@ class LineReader:
         self._axis, self._gate, self._main = Axis(), Gate(), MainBar()
         self._recorder = Recorder(out, self._axis)
         self._redraws = Redraws(self._admit)
-        self._trainer = TrainerSteps()
+        self._trainer, self._ranks = TrainerSteps(), RankOrder()
         self._columns, self._boxes = Columns(), Boxes()
         self._heading: Reading | None = None
         self._keras: tuple[float | None, int | None] | None = None
         """The epoch, and the length of its training bar."""
         self._within_epoch: float | None = None
         self._epoch_s: float | None = None
+        self._caption = ""
         self._in_traceback = False
 
     def read(self, line: str, *, ended: bool) -> None:
@@ -52,6 +58,8 @@ class LineReader:
         self._redraws.release_if_settled()
         self._release_trainer(self._main.bar)
         self._close_box()
+        for reading in self._ranks.release_waiting():
+            self._recorder.record(reading, self._main.count)
 
     def report(self) -> None:
         self._recorder.choose_loss()
@@ -59,11 +67,11 @@ class LineReader:
         if self._within_epoch is not None and self._axis.epochs:
             self._out.progress(self._within_epoch, self._axis.epochs, "epochs", self._epoch_s)
         elif own := self._axis.progress():
-            done, total, unit = own
+            done, total, unit, label = own
             if bar and unit == "steps":
                 done = bar.done if bar.total == total else done
             step_s = bar.step_s if bar and (unit == "steps" or bar.total == total) else self._epoch_s
-            self._out.progress(done, total, unit, step_s or self._recorder.step_s)
+            self._out.progress(done, total, unit, step_s or self._recorder.step_s, label)
         elif bar and bar.total:
             self._out.progress(bar.done, bar.total, "steps", bar.step_s)
 
@@ -80,19 +88,27 @@ class LineReader:
         self._close_box()
         if self._columns.take_header(text):
             return
-        if reading := read_line(self._columns.spell(text) or text):
+        caption, self._caption = self._caption, ""
+        if reading := read_line(self._columns.spell(text) or caption + text):
             self._take(self._marked(reading, prefix))
         elif _HAS_LETTERS.search(text):
             self._heading = None
+            self._caption = f"{text} | " if _CAPTION.fullmatch(text) else ""
 
     def _take(self, reading: Reading) -> None:
         if reading.planned_steps:
             self._axis.planned_steps = reading.planned_steps
+        counted = reading.step is not None or reading.epoch is not None
+        if (
+            counted
+            and not reading.has_quality
+            and reading.shape.loose_words <= 4
+            and not reading.shape.is_dict
+        ):
+            self._take_heading(reading)
+        elif counted:
+            self._heading = None
         if not reading.values:
-            if reading.shape.loose_words <= 4 and (reading.step is not None or reading.epoch is not None):
-                self._redraws.release()
-                self._axis.note(reading)
-                self._heading = reading if reading.step is not None else None
             return
         if reading.has_quality:
             self._redraws.release()
@@ -104,15 +120,26 @@ class LineReader:
         ):
             self._take_trainers(reading, reading.epoch)
             return
-        if reading.step is not None or reading.epoch is not None:
-            self._heading = None
-        elif self._heading:
-            reading.step, reading.length = self._heading.step, self._heading.length
+        if self._heading and not counted:
+            reading.step, reading.length, reading.under_heading = (
+                self._heading.step,
+                self._heading.length,
+                True,
+            )
+            reading.stamp = reading.stamp or self._heading.stamp
         self._admit(reading)
 
+    def _take_heading(self, reading: Reading) -> None:
+        """A line with a step or an epoch and no loss holds for the lines under it."""
+        if reading.epoch is not None and (reading.step is None or not reading.values):
+            self._redraws.release()
+            self._axis.note(reading)
+        self._heading = reading if reading.step is not None and not reading.shape.evaluating else None
+
     def _admit(self, reading: Reading) -> None:
-        for one in self._gate.admit(reading):
-            self._recorder.record(one, self._main.count)
+        for admitted in self._gate.admit(reading):
+            for one in self._ranks.pass_on(admitted):
+                self._recorder.record(one, self._main.count)
 
     def _take_trainers(self, reading: Reading, epoch: float) -> None:
         reading.values["epoch"], reading.epoch = epoch, None
@@ -154,7 +181,7 @@ class LineReader:
         ):
             reading = found
         if reading is None or not reading.values:
-            if reading and not bar.is_chore and reading.epoch != self._axis.epoch:
+            if reading and not bar.is_chore and reading.epoch not in (None, self._axis.epoch):
                 self._take(reading)
             return
         self._marked(reading, prefix)

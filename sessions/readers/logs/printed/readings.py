@@ -13,6 +13,7 @@ _MAX_NUMBERS = 2000
 _MAX_STEP = 1e15
 # Settings and source code hold round numbers; measurements do not.
 _MEASURED = re.compile(r"[.,]\d\d|\.\de|[nN]")
+_PRECISE = re.compile(r"[1-9]\d*[.,]\d{3}|[.,]0*[1-9]\d\d\d|[nN]")
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Reading:
     stamp: re.Match[str] | None = None
     rank: int | None = None
     on_bar: bool = False
+    under_heading: bool = False
+    """Its step is from a line above."""
     prefix: str = ""
     """Put before the name of each value."""
 
@@ -53,11 +56,15 @@ def read_line(text: str) -> Reading | None:
         if (value := _value(slot, numbers)) is not None:
             reading.values[slot.name] = value
             reading.fractions += not numbers[slot.index].isdigit()
+            telling = _MEASURED if slot.plain else _PRECISE
             reading.measured = reading.measured or (
-                slot.quality and bool(_MEASURED.search(numbers[slot.index]))
+                slot.quality and bool(telling.search(numbers[slot.index]))
             )
     reading.step, reading.length = _count(shape.step, numbers)
     reading.epoch, reading.epochs = _count(shape.epoch, numbers)
+    if shape.inner_step and reading.length is None:
+        inner, length = _count(shape.inner_step, numbers)
+        reading.length = length if inner == reading.step and shape.inner_step.rank < 2 else None
     if reading.step is not None and not reading.step.is_integer():
         reading.step = reading.length = None
     if shape.planned_steps is not None:

@@ -1,8 +1,8 @@
-"""Decides which readings are measurements, and gives each value its series and its step."""
+"""Gives each printed value its series, its step and its time."""
 
 from collections import Counter
 
-from mltop.sessions.model.roles import assign_roles, is_eval, loss_rank
+from mltop.sessions.model.roles import EVAL_WORDS, TRAIN_WORDS, assign_roles, is_eval, loss_rank, words
 from mltop.sessions.readers.logs.collector import Collector
 from mltop.sessions.readers.logs.printed.axis import Axis, Level
 from mltop.sessions.readers.logs.printed.readings import Reading
@@ -11,47 +11,7 @@ from mltop.sessions.readers.logs.quantities import stamp_seconds
 
 MAX_PRINTED_SERIES = 2000
 
-_MAX_CANDIDATES = 512
 _DAY_S = 86400
-
-
-class Gate:
-    """A line with a loss passes at once. Any other must come again with new numbers, as no setting does."""
-
-    def __init__(self) -> None:
-        self._trusted: set[tuple[object, ...]] = set()
-        self._candidates: dict[tuple[object, ...], list[Reading]] = {}
-
-    def admit(self, reading: Reading) -> list[Reading]:
-        counted = reading.step is not None or reading.epoch is not None
-        key = (counted, *reading.values)
-        if reading.shape.loose_words > (12 if counted else 6):
-            return []
-        if key in self._trusted:
-            return [reading]
-        quality = reading.has_quality
-        if not quality and (reading.shape.loose_words > 3 or reading.fractions < (1 if counted else 2)):
-            return []
-        held = self._candidates.pop(key, [])
-        sure = reading.measured or (quality and counted and reading.fractions > 0)
-        if sure or not any(_repeats(reading, earlier) for earlier in held):
-            held.append(reading)
-        # Start-up reports, of memory for one, repeat a few times too.
-        needed = 2 if counted else 3 if quality or self._trusted else 12
-        if sure or len(held) >= needed:
-            if len(self._trusted) < MAX_PRINTED_SERIES:
-                self._trusted.add(key)
-            return held if counted or not sure else [reading]
-        self._candidates[key] = held
-        if len(self._candidates) > _MAX_CANDIDATES:
-            del self._candidates[next(iter(self._candidates))]
-        return []
-
-
-def _repeats(reading: Reading, earlier: Reading) -> bool:
-    if reading.step is None and reading.epoch is None:
-        return reading.values == earlier.values
-    return (reading.step, reading.epoch) == (earlier.step, earlier.epoch)
 
 
 class Recorder:
@@ -65,10 +25,10 @@ class Recorder:
         self._losses: Counter[str] = Counter()
         self._guessed: tuple[int, dict[str, str | None]] = (0, {})
         self._timed: bool | None = None
-        self._overruled = False
+        self._overruled = self._evaluating = False
 
     def record(self, reading: Reading, fallback_step: float | None = None) -> None:
-        prefix = reading.prefix or ("running/" if self._axis.is_inner(reading) else "")
+        prefix = reading.prefix or self._prefix_of(reading)
         step, level = self._axis.place(reading)
         if step is None:
             # An evaluation before any training is at the start.
@@ -98,11 +58,22 @@ class Recorder:
             if self._overruled:
                 self._out.declare("roles", "train_loss", chosen)
 
+    def _prefix_of(self, reading: Reading) -> str:
+        inner = self._axis.is_inner(reading)
+        follows_batches, self._evaluating = self._evaluating, inner and not reading.on_bar
+        if inner:
+            return "" if (reading.step or 0) >= (reading.length or 0) - 1 else "running/"
+        # A line of totals after an evaluation's batches is that evaluation's.
+        if not follows_batches or reading.step is not None or reading.epoch is not None:
+            return ""
+        labelled = any(set(words(name)) & (TRAIN_WORDS | EVAL_WORDS) for name in reading.values)
+        return "" if labelled else "val/"
+
     def _time_of(self, reading: Reading) -> float | None:
         """A log has times if its first figures do. Stamps on other lines say little about these."""
         if reading.time is not None:
             return reading.time
-        if self._timed is None and (reading.measured or reading.has_quality):
+        if self._timed is None and (reading.measured or reading.has_quality or reading.shape.has_train_loss):
             self._timed = reading.stamp is not None
         if not self._timed:
             return None
@@ -111,7 +82,10 @@ class Recorder:
         parts = reading.stamp.groupdict()
         time = self._out.since_start(wall, dated="year" in parts)
         behind_s = (self._out.time or 0) - time
-        return time if "day" in parts else time + max(round(behind_s / _DAY_S), 0) * _DAY_S  # past midnight
+        if "year" in parts:
+            return time
+        period_s = 366 * _DAY_S if "day" in parts else _DAY_S  # past New Year, or midnight
+        return time + max(round(behind_s / period_s), 0) * period_s
 
     def _name(self, key: tuple[str, str, Level, int | None], shape: Shape) -> str:
         if len(self._names) >= MAX_PRINTED_SERIES:
@@ -124,7 +98,7 @@ class Recorder:
             self._owners[name] = (level, owner_rank)
             self._names = {known: one for known, one in self._names.items() if one != name}
         elif level < owner_level and not is_eval(name):
-            name = f"{level.name.lower()}/{name}"
+            name = f"{'summary' if level == Level.SUMMARY else 'epoch'}/{name}"
         if rank is not None and owner_rank is not None and rank != owner_rank:
             name = f"rank{rank}/{name}"
         elif loss_rank(name) is not None and not is_eval(name):

@@ -1,24 +1,26 @@
 """What the numbers of a line mean, worked out once for all the lines that differ only in their numbers."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, is_eval, loss_rank, words
+from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, is_eval, is_loss, loss_rank, words
 from mltop.sessions.readers.logs.counting import TOTAL_STEP_NAMES, folded
 from mltop.sessions.readers.logs.printed import vocabulary
 from mltop.sessions.readers.logs.printed.fields import Field, find_fields, scale_of
-from mltop.sessions.readers.logs.printed.vocabulary import ASIDES, PROSE, counter_kind, is_quality
-from mltop.sessions.readers.logs.quantities import unit_in_name
+from mltop.sessions.readers.logs.printed.vocabulary import ASIDES, PROSE, counter_kind, is_plain, is_quality
+from mltop.sessions.readers.logs.quantities import MULTIPLES, unit_in_name
 
 _EPOCH, _UNNAMED = -1, 3
 _TEXT_SETTING = re.compile(
     r"""\w['"]?(?:=|: )(?:True|False|None|true|false|null|['"][^#])|\w=[A-Za-z_]+[,)]"""
 )
 _CODE_OR_WARNING = re.compile(
-    r"[a-z](?:Warning|Error|Exception):|\bself\.|\bargs\.|[-+*/=!<>]= | --\w|^\s*(?:if|for|return) "
+    r"[a-z](?:Warning|Error|Exception):|\bself\.|\bargs\.|[-+*/=!<>]= | --\w|@\[|^\s*(?:if|for|return) "
 )
 _TRAILING_NAME = re.compile(r" ?([A-Za-z][\w@-]*(?: [A-Za-z][\w@-]*)?) ?(?:[|,;)]|$)")
+_SUBJECT = re.compile(r"([A-Za-z][\w ]{0,40}?) (?:at|after|for|in|on|@)(?: the| this)? ?$")
+_RATE_NAME = re.compile(r" ([A-Za-z]+/s(?:ec)?)\b")
 _LETTERS = re.compile(r"[A-Za-z]{2,}")
 
 
@@ -38,12 +40,15 @@ class Slot:
     scale: float
     unit: str
     quality: bool
+    plain: bool = False
 
 
 @dataclass(eq=False)
 class Shape:
     slots: list[Slot] = field(default_factory=list)
     step: Counter | None = None
+    inner_step: Counter | None = None
+    """A second counter, such as the batch beside the global step."""
     epoch: Counter | None = None
     eta: Slot | None = None
     planned_steps: int | None = None
@@ -92,7 +97,7 @@ class _Reader:
             self.shape.planned_steps = one.index
         elif self._read_counter(one, place):
             return
-        elif one.name and (one.explicit or not one.bracketed):
+        elif one.name and (not one.bracket or (one.explicit and (one.total is None or is_quality(one.name)))):
             self._note_words(one.lead, one.name)
             self._add_named(one)
         else:
@@ -103,12 +108,18 @@ class _Reader:
         found = words(loose[-300:])
         self.shape.loose_words += len(_LETTERS.findall(loose))
         measured = any(slot.quality for slot in self.shape.slots)
-        if not measured and ASIDES & {*found, *words(name)[:1]}:
-            self.is_aside = True
+        # In `step 5 | saving | loss 0.3` the aside is only a part of the line.
+        counted = self.shape.step or self.shape.epoch
+        near = words(loose[-300:].rpartition("|")[2]) if counted else found
+        opens = (
+            words(name)[:1] if is_quality(name) or not (counted or self._unnamed or self.shape.slots) else ()
+        )
+        self.is_aside = self.is_aside or (not measured and bool(ASIDES & {*near, *opens}))
         for word in found:
             if word in EVAL_WORDS or word in TRAIN_WORDS:
-                self._split = self._label = _split_of(word)
-                self.shape.evaluating = bool(self._label) if not measured else self.shape.evaluating
+                self._split = _split_of(word)
+                if not measured:
+                    self._label, self.shape.evaluating = self._split, bool(self._split)
             elif word in ("loss", "losses", "acc", "accuracy"):
                 self._topic = word
 
@@ -118,7 +129,7 @@ class _Reader:
         kind = counter_kind("".join(parts[-length:])) if parts else None
         before = parts[:-length]
         following = self.fields[place + 1] if place + 1 < len(self.fields) else None
-        if kind is None and following and following.bracketed and following.total and not following.name:
+        if kind is None and following and following.bracket and following.total and not following.name:
             # `Train: 3 [50/1251]`
             kind, before = (_EPOCH, parts) if place == 0 and folded(one.name) in TRAIN_WORDS else (None, [])
         if (
@@ -130,17 +141,25 @@ class _Reader:
         if before and is_quality(" ".join(before)):  # `loss step: 0.3`
             return False
         self._note_words(f"{one.lead} {' '.join(before)}")
-        # `Loss after epoch 3: 0.45`
-        if promise := re.search(r"([A-Za-z][\w ]{0,40}?) (?:at|after|for|in|on|@) ?$", one.lead[-80:]):
-            self._promised = promise[1] if is_quality(promise[1]) else ""
+        subject = _SUBJECT.search(one.lead[-80:])
+        if subject and is_quality(subject[1]):
+            if (
+                one.explicit
+                and one.total is None
+                and not (following and following.explicit and not following.name)
+            ):
+                self._add_slot(one, subject[1])  # `Loss for this epoch: 0.45`
+                return True
+            self._promised = subject[1]  # `Loss after epoch 3: 0.45`
         self._add_counter(Counter(one.index, one.total, kind, 1e3 if one.unit else 1.0))
         return True
 
     def _add_counter(self, counter: Counter) -> None:
+        shape = self.shape
         if counter.rank == _EPOCH:
-            self.shape.epoch = self.shape.epoch or counter
-        elif self.shape.step is None or counter.rank < self.shape.step.rank:
-            self.shape.step = counter
+            shape.epoch = shape.epoch or counter
+        elif shape.step is None or counter.rank < shape.step.rank:
+            shape.step, shape.inner_step = counter, shape.step
 
     def _add_named(self, one: Field) -> None:
         name, count = one.name, len(one.name.split())
@@ -149,6 +168,8 @@ class _Reader:
         in_sentence = one.lead.strip().rpartition(" ")[2].lower() in PROSE and one.lead.endswith(" ")
         if folded(name) in ("eta", "remaining", "remainingtime"):
             self.shape.eta = Slot(one.index, None, name, *scale_of(one.unit, name), quality=False)
+        elif name.lower() == "of":
+            self.shape.loose_words += 1
         elif one.quoted or (count <= (5 if one.explicit else 3) and (is_quality(name) or not in_sentence)):
             self._add_slot(one, name)
         else:
@@ -160,7 +181,12 @@ class _Reader:
         kind = counter_kind(next_word[0].removesuffix("es").removesuffix("s")) if next_word else None
         if promised:
             self._add_slot(one, promised)
-        elif one.unit and (not one.bracketed or "/" in one.unit):
+        elif self.shape.evaluating and one.bracket == "(" and self._follows_slot(one):
+            # `Loss 0.52 (0.48)`: of an evaluation, the mean so far matters and the batch does not.
+            self.shape.slots[-1] = replace(self.shape.slots[-1], index=one.index)
+        elif one.unit in MULTIPLES and (rate := _RATE_NAME.match(one.after)):
+            self._add_slot(one, rate[1])
+        elif one.unit and (not one.bracket or "/" in one.unit):
             if "/" in one.unit and scale_of(one.unit, "")[1] == "s":  # `49ms/step`, kept in seconds
                 self._add_slot(one, f"time/{one.unit.partition('/')[2].strip()}")
             elif name := one.unit if "/" in one.unit else trailing[1] if trailing else "":
@@ -169,25 +195,46 @@ class _Reader:
                 self._add_slot(one, "time")
         elif kind is not None and trailing and not self.shape.slots:  # `after 100 steps`
             self._add_counter(Counter(one.index, one.total, kind if kind == _EPOCH else 2))
-        elif not one.unit and not self.shape.slots and self._could_count(one, place):
+        elif (
+            trailing
+            and not one.unit
+            and one.total is None
+            and not one.bracket
+            and is_loss(trailing[1])
+            and place
+        ):
+            self._add_slot(one, trailing[1])
+        elif not one.unit and self._could_count(one, place):
             self._unnamed.append(Counter(one.index, one.total))
 
+    def _follows_slot(self, one: Field) -> bool:
+        slots = self.shape.slots
+        return (
+            bool(slots)
+            and slots[-1].index == one.index - 1
+            and not (one.lead.strip() or one.unit or one.total)
+        )
+
     def _could_count(self, one: Field, place: int) -> bool:
+        if self.shape.slots:
+            return one.total is not None and (
+                one.bracket == "[" or not (one.bracket or one.explicit or one.after.strip())
+            )
         opens_line = place == 0 and not _LETTERS.search(one.lead)
         in_a_pair = place == 1 and len(self._unnamed) == 1 and one.lead.strip() in (",", "|")
         return (
             one.total is not None
             or in_a_pair
-            or (one.bracketed and not one.after.startswith(")"))
+            or (one.bracket and not one.after.startswith(")"))
             or opens_line
         )
 
     def _add_slot(self, one: Field, name: str) -> None:
-        if folded(name) in vocabulary.NOT_MEASUREMENTS:
+        if folded(name.rpartition(" ")[2]) in vocabulary.NOT_MEASUREMENTS:
             return
         quality = is_quality(name)
         own = [word for word in words(name) if word in EVAL_WORDS or word in TRAIN_WORDS]
-        if own and quality:
+        if own and quality and not one.quoted:
             self._split = _split_of(own[-1])
             self._topic = next((word for word in words(name) if word in ("loss", "acc", "accuracy")), "")
         taken = {slot.name for slot in self.shape.slots}
@@ -196,7 +243,7 @@ class _Reader:
         if name not in taken:
             scale, unit = scale_of(one.unit, name)
             self.shape.slots.append(
-                Slot(one.index, one.total, name, scale, unit or unit_in_name(name), quality)
+                Slot(one.index, one.total, name, scale, unit or unit_in_name(name), quality, is_plain(name))
             )
 
     def _settle_counters(self) -> None:
@@ -208,6 +255,8 @@ class _Reader:
             shape.epoch, shape.step = unnamed[-2:]
         elif not shape.step and unnamed:
             shape.step = unnamed[-1]
+        elif shape.step and shape.epoch and unnamed and unnamed[-1].total is not None:
+            shape.inner_step = shape.inner_step or unnamed[-1]
         elif shape.step and not shape.epoch and unnamed and unnamed[0].total is not None and shape.step.total:
             shape.epoch = unnamed[0]
 

@@ -11,6 +11,7 @@ PLACE = "#"
 _NUMBER = re.compile(
     r"""(?=[-+.\dnNiI])(?<![\w.@])(?<!\w-)(?<![A-Za-z]/)(
         \d+:\d\d(?::\d\d(?:\.\d+)?)?(?![\d/.])
+      | (?:\d+h\ ?\d+m(?:\ ?\d+s)?|\d+m\ ?\d+(?:\.\d+)?s)\b
       | (?<!of\ )[-+]?(?:nan|NaN|NAN|inf|Inf|INF|Infinity)(?=ms\b|\W|$)
       | [-+]?(?>
             [1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?         # thousands
@@ -23,15 +24,17 @@ _NUMBER = re.compile(
 )
 _TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
 _LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING|WARN|CRITICAL|SUCCESS)\b")
+_RANK_WORDS = ("rank", "default", "gpu", "worker", "proc")
 _RANK = re.compile(
-    r"[\[(| ](?:rank|default|gpu|worker|proc)[ _:=]?(\d{1,5})[\])|:]|^rank ?(\d{1,5})\b", re.IGNORECASE
+    r"[\[(| ](?:rank|default|gpu|worker|proc)[ _:=]{0,2}(\d{1,5})[\])|:,]|^rank ?(\d{1,5})\b", re.IGNORECASE
 )
+# Where in the code a line was logged, and paths.
 _NOISE = re.compile(
-    r"(?<![\w./-])(?:[\w./-]+\.py\b[\]:\w<>]*(?:[ ,\[]{0,2}line:? ?\d+| \d+(?=\)))?"  # where it was logged
-    r"|[\w.]+:[\w<>]+:\d+(?= - )"
+    r"(?<![\w./-])(?:(?:\d+ +)?[\w./-]+\.py\b[\]:\w<>]*(?:[ ,\[]{0,2}line:? ?\d+| \d+(?=\)))?"
+    r"|(?:\d+ +)?[A-Za-z_]\w*(?:\.[A-Za-z]\w*)+:\d+(?=[\],:)\t]| - )|[\w.]+:[\w<>]+:\d+(?= - )"
     r"|(?:https?:|[A-Z]:\\|~?\.{0,2}/[\w.-]+/)\S+)"
 )
-_MAY_HOLD_NOISE = re.compile(r"\.py|:\d+ - |://|:\\|/[\w.-]+/")
+_MAY_HOLD_NOISE = re.compile(r"\.py|\.[A-Za-z]\w{0,30}:\d|:\d+ - |://|:\\|/[\w.-]+/")
 _GLUED_COUNTER = re.compile(
     r"(?<![\w/.-])((?i:epoch|step|iter|ep)|(?<=\[)[ES]|(?<=\d )[OS](?=[\d,]+\]))[-_]?(?=\d)"
 )
@@ -50,7 +53,8 @@ def strip_prefix(line: str) -> tuple[Prefix, str]:
     stamp = rank = None
     if _TIME_OF_DAY.search(line, 0, _PREFIX_CHARACTERS) and (stamp := find_stamp(line[:_PREFIX_CHARACTERS])):
         line = f"{line[: stamp.start()]}|{line[stamp.end() :]}"
-    if found := _RANK.search(line, 0, _PREFIX_CHARACTERS):
+    lowered = line[:_PREFIX_CHARACTERS].lower()
+    if any(word in lowered for word in _RANK_WORDS) and (found := _RANK.search(line, 0, _PREFIX_CHARACTERS)):
         rank, line = int(found[1] or found[2]), f"{line[: found.start()]}|{line[found.end() :]}"
     if level := _LEVEL.search(line, 0, _PREFIX_CHARACTERS):
         line = line[level.end() :]

@@ -2,7 +2,7 @@
 
 import re
 
-from mltop.sessions.model.roles import SETTING_WORDS, loss_rank, word_set, words
+from mltop.sessions.model.roles import EVAL_WORDS, SETTING_WORDS, TRAIN_WORDS, is_loss, word_set, words
 from mltop.sessions.readers.logs.counting import EPOCH_NAMES, folded, step_rank
 
 QUALITY = word_set(
@@ -11,7 +11,7 @@ QUALITY = word_set(
 )
 PROSE = word_set(
     "a an the is are was were be been has have had will to from with without and or but in on at by for "
-    "after before than that this it's we you not no got get gets using use if then as so reached achieved"
+    "after before than that this it's we you not no got get gets using use if then as so out reached achieved"
 )
 # A line that opens with one of these repeats a figure, or is about something other than a measurement.
 ASIDES = word_set(
@@ -20,11 +20,19 @@ ASIDES = word_set(
     "namespace config args arguments hyperparameters assert print def raise"
 )
 NOT_A_COUNTER_AFTER = word_set(
-    "per total max min of num warmup accumulation accum effective every micro time"
+    "per total max min number num warmup accumulation accum effective every micro time"
 )
-NOT_MEASUREMENTS = word_set("eta etas remaining remainingtime timeleft vnum pid rank gpu line seed localrank")
+NOT_MEASUREMENTS = word_set(
+    "eta etas remaining remainingtime timeleft percentage vnum pid rank gpu cuda line seed localrank"
+)
 
 _ODDLY_SPELLED = re.compile(r"mAP|IoU|(?<![A-Za-z\d])[Ff]1\b|(?<![A-Za-z\d])[Ff]1_")
+_PLAIN = (
+    QUALITY
+    | EVAL_WORDS
+    | TRAIN_WORDS
+    | word_set("loss cost avg average mean total batch epoch f m ap mse rmse")
+)
 _SHORT_COUNTERS = {"s": "step", "o": "step", "e": "epoch", "i": "iter", "b": "batch"}
 
 
@@ -32,7 +40,12 @@ def is_quality(name: str) -> bool:
     """Whether the name alone says that this is a measurement of a model."""
     found = set(words(name))
     named = bool(found & QUALITY) or bool(_ODDLY_SPELLED.search(name))
-    return loss_rank(name) is not None or (named and not found & SETTING_WORDS)
+    return is_loss(name) or (named and not found & SETTING_WORDS)
+
+
+def is_plain(name: str) -> bool:
+    """`Avg val loss` is; `focal_loss_alpha`, which may well be a setting, is not."""
+    return all(word in _PLAIN or word.isdigit() for word in words(name))
 
 
 def counter_kind(name: str) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from mltop.sessions.errors import InputError
 from mltop.sessions.format.events import MAX_SERIES
-from mltop.sessions.model.roles import loss_rank, word_set
+from mltop.sessions.model.roles import is_loss, word_set
 from mltop.sessions.readers.logs.collector import Collector
 from mltop.sessions.readers.logs.counting import EPOCH_NAMES, folded, step_rank
 from mltop.sessions.readers.logs.following.decoding import Lines
@@ -43,7 +43,7 @@ def _fits(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) 
     if delimiter == "|" and not (header[0] and familiar):
         return False  # a drawn box, among printed lines
     if len(header) == 1:
-        return loss_rank(header[0]) is not None and bool(rows) and all(map(_is_data, rows))
+        return is_loss(header[0]) and bool(rows) and all(map(_is_data, rows))
     body = [
         row
         for row in rows
@@ -191,7 +191,7 @@ def _is_counter(name: str) -> bool:
 
 
 def _is_familiar(name: str) -> bool:
-    return _is_counter(name) or loss_rank(name) is not None
+    return _is_counter(name) or is_loss(name)
 
 
 def _uses_decimal_comma(rows: Iterable[Sequence[str]]) -> bool | None:

@@ -1,0 +1,36 @@
+import pytest
+
+from mltop.sessions.model.roles import assign_roles
+
+
+@pytest.mark.parametrize(
+    ("role", "expected", "rivals"),
+    [
+        ("train_loss", "loss", ["train_loss", "eval_loss", "loss_scale"]),
+        ("train_loss", "train/loss", ["train/train_loss", "rank1/train/loss"]),
+        ("train_loss", "total_loss", ["loss_cls", "loss_box"]),
+        ("train_loss", "train_loss_step", ["kl_loss_step", "train_loss_epoch"]),
+        ("train_loss", "train/CrossEntropyLoss", ["train/Perplexity", "train/mse"]),
+        ("train_loss", "loss", ["running/loss", "epoch/loss"]),
+        ("train_loss", "train", ["lr", "val"]),
+        ("train_loss", None, ["system/h/loss", "rank2/loss", "val_loss", "best_loss", "loss_weight"]),
+        ("eval_loss", "val_loss", ["test_loss", "val_kl_loss", "loss"]),
+        ("latency", "train/step_time", ["data_time", "eval/step_time", "step_time_ms"]),
+        ("throughput", "tokens_per_second", ["it/s", "samples/sec", "tflops_per_s"]),
+        ("throughput", None, ["train_runtime", "train_samples_per_second"]),
+        ("memory", "system/h/memory", ["memory", "system/h/memory_available"]),
+        ("tokens", "num_input_tokens_seen", ["tokens", "tokens_per_batch"]),
+    ],
+)
+def test_guesses(role, expected, rivals):
+    assert assign_roles([*rivals, *filter(None, [expected])], {})[role] == expected
+
+
+def test_units_decide_what_names_cannot():
+    roles = assign_roles(["system/h/memory", "Peak mem", "total"], {}, {"Peak mem": "bytes", "total": "s"})
+    assert (roles["memory"], roles["train_loss"]) == ("Peak mem", None)
+
+
+def test_what_is_declared_wins():
+    roles = assign_roles(["loss", "val_loss", "mine"], {"train_loss": "mine", "eval_loss": None})
+    assert (roles["train_loss"], roles["eval_loss"]) == ("mine", None)
