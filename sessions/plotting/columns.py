@@ -60,7 +60,7 @@ def reduce(series: Series, ruler: Ruler, pieces: Pieces, window: Window, width: 
     mean = np.clip(total / np.maximum(finite, 1), low, high)
     low[empty] = high[empty] = mean[empty] = np.nan
     # The curve goes on across a restart. Across a rest between two rounds, it does not.
-    bridged = ruler.axis != "time" and not pieces.abandoned.any() and not pieces.warmup.any()
+    bridged = ruler.axis != "time" and not series.marks and not pieces.abandoned.any()
     joined = np.zeros(len(x), bool)
     joined[1:] = ~broken[1:] & ~broken[:-1] & (bridged or piece[1:] == piece[:-1])
     return Columns(x, (x >= 0) & (x <= width - 1), start, end, low, high, mean, finite, broken, joined)
@@ -110,7 +110,7 @@ def _search(raw: Floats, edges: Floats) -> Ints:
     """`searchsorted`, except that evenly spaced points are counted: bisection would map most of the file."""
     if len(raw) > _SEARCHED_POINTS and raw[-1] > raw[0]:
         rate = (len(raw) - 1) / (raw[-1] - raw[0])
-        guess = np.ceil(np.clip((edges - raw[0]) * rate, 0, len(raw))).astype(np.int64)
+        guess: Ints = np.ceil(np.clip((edges - raw[0]) * rate, 0, len(raw))).astype(np.int64)
         if guess[-1] - guess[0] > _SEARCHED_POINTS:
             probes = np.linspace(0, len(raw) - 1, 33).astype(np.int64)
             error = np.abs((raw[probes] - raw[0]) * rate - probes).max()

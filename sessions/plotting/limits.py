@@ -12,6 +12,7 @@ from mltop.sessions.plotting.rulers import Window
 _HUGE = 1e300  # leaves room to subtract and to round without overflow
 _REACH = 3  # an excursion over this many columns or fewer may be an outlier
 _FEW = 12
+_SKEW = 10
 _COARSE_GROWTH = (1, 2, 5, 10)
 _FINE_GROWTH = (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 
@@ -33,17 +34,19 @@ def value_range(
     `opening` is a value to keep whatever follows; see `opening_value`.
     """
     chosen = columns.inside if columns.inside.any() else slice(None)
-    low, high = transform(columns.low[chosen], log=log), transform(columns.high[chosen], log=log)
-    shown = np.isfinite(high)
-    if not shown.any():
+    low, mean, high = np.array([columns.low, columns.mean, columns.high])[:, chosen].clip(-_HUGE, _HUGE)
+    # A slow step in every few hundred is in every column of a long run, but leaves the mean near the low.
+    usual = np.minimum(high, mean + _SKEW * (mean - low))
+    found = transform(np.array([low, usual, high]), log=log)
+    found = found[:, np.isfinite(found[-1])]
+    if not found.size:
         return None
-    high = high[shown]
-    low = np.where(np.isfinite(low[shown]), low[shown], high)
+    low, usual, high = np.where(np.isfinite(found), found, found[-1])
     whole = float(low.min()), float(high.max())
     if outliers or len(high) <= _REACH + 1:
         return whole
 
-    bottom, top = _running_median(low).min(), _running_median(high).max()
+    bottom, top = _running_median(low).min(), _running_median(usual).max()
     if opening is not None and (not log or opening > 0):
         first = math.log10(opening) if log else min(max(opening, -_HUGE), _HUGE)
         bottom, top = min(bottom, first), max(top, first)
@@ -51,7 +54,7 @@ def value_range(
     slack = max((top - bottom) * (4 if len(high) < _FEW else 0.75), 0.04 if log else 0.1 * abs(top))
     if not slack:
         return whole
-    return float(low[low >= bottom - slack].min()), float(high[high <= top + slack].max())
+    return float(low[low >= bottom - slack].min()), float(high[high <= top + slack].max(initial=top))
 
 
 def opening_value(series: Series, pieces: Pieces, columns: Columns) -> float | None:
@@ -67,7 +70,7 @@ def opening_value(series: Series, pieces: Pieces, columns: Columns) -> float | N
 
 def _running_median(values: Floats) -> Floats:
     padded = np.concatenate([values[_REACH:0:-1], values, values[-2 : -_REACH - 2 : -1]])
-    windows = padded[np.arange(len(values))[:, None] + np.arange(2 * _REACH + 1)]
+    windows: Floats = padded[np.arange(len(values))[:, None] + np.arange(2 * _REACH + 1)]
     windows.sort(axis=1)
     return windows[:, _REACH]
 

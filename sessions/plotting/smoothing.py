@@ -16,7 +16,7 @@ def suited_weight(columns: Columns) -> float:
     """A weight that averages over about one column, and so calms the curve without making it lag."""
     if len(columns) < 3 or not _is_noisy(columns):
         return 0.0
-    spread = min(columns.x[-1] - columns.x[0] + 1, len(columns))
+    spread = abs(columns.x[-2] - columns.x[1]) + 3  # the outermost entries may lie far outside
     return WEIGHTS[int(np.searchsorted(_POINTS_A_COLUMN, columns.finite.sum() / spread, "right"))]
 
 

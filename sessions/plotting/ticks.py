@@ -84,6 +84,11 @@ def _label(value: float, step: float, size: float, unit: str) -> str:
     if unit == CLOCK:
         return _clock(value, step)
     factor, suffix = _prefix(size, unit)
+    if unit == "bytes":
+        round_in = (
+            one for one in _PREFIXED[unit] if math.isclose(step / one[0], float(f"{step / one[0]:.0e}"))
+        )
+        factor, suffix = next(round_in, (factor, suffix))
     if not 1e-3 * (1 - 1e-9) <= size / factor < 1e5:
         digits = math.floor(math.log10(size) + 1e-9) - math.floor(math.log10(step) + 1e-9)
         mantissa, exponent = f"{value / (factor if unit in _PREFIXED else 1):.{digits}e}".split("e")

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from mltop.sessions.plotting.figures import Sample, extreme_index, last_value, latest_sample
+from mltop.sessions.plotting.pieces import Pieces
 from mltop.sessions.plotting.rulers import SAMPLE
 from mltop.sessions.text import DASH, count, duration, number, quantity
 from mltop.tui.charts import inks
 from mltop.tui.charts.dots import ACROSS
+from mltop.tui.charts.grid import shorten, width_of
 from mltop.tui.charts.inks import Phrase, Span
 from mltop.tui.charts.layers import Layer, Placed
 from mltop.tui.charts.plots import LinePlot
@@ -32,43 +34,60 @@ def position_text(position: float, axis: str, span: float = math.inf) -> str:
     return f"{int(minutes // 60)}:{int(minutes % 60):02}:{'0' * (seconds < 10)}{seconds:.5g}"
 
 
-def summary(plot: LinePlot, placed: Placed, *, with_best: bool = True) -> list[Phrase]:
+def summary(plot: LinePlot, placed: Placed, room: int, *, with_best: bool = True) -> list[Phrase]:
     """The most telling figure comes first."""
     series, unit = placed.trace.series, placed.trace.series.unit
     last = figure(last_value(series, placed.kept), unit)
     if plot.kind == "latency":
-        return sample_summary(latest_sample(series, placed.kept), unit) or [[last]]
+        return sample_summary(latest_sample(series, placed.kept), unit, room) or [[last]]
     if plot.kind == "level":
-        limit: Phrase = [(f" of {quantity(plot.limit, unit)}", inks.MUTED)] if plot.limit else []
-        peak = _extreme(
-            placed, "lowest" if plot.better == "higher" else "peak", highest=plot.better != "higher"
-        )
-        return [[last, *limit], *peak[:1]]
-    if not (plot.better and with_best):
-        return [[last]]
-    best = _extreme(placed, "best", highest=plot.better == "higher")
+        # Memory that a warm-up or an abandoned step took was taken all the same.
+        scarce = plot.better == "higher"
+        peak = _extreme(placed, placed.pieces, "lowest" if scarce else "peak", highest=not scarce)
+        return [[last], *peak[:1], *_share_of_limit(last_value(series, placed.kept), plot.limit, unit)]
+    best = (
+        _extreme(placed, placed.kept, "best", highest=plot.better == "higher")
+        if plot.better and with_best
+        else []
+    )
     return [[last], *([best[0] + best[1]] if best else [])]
 
 
-def sample_summary(sample: Sample, unit: str) -> list[Phrase]:
-    """Percentiles, then which samples they are of, if not all."""
-    parts: list[Phrase] = [
-        [(f"p{rank} ", inks.MUTED), figure(value, unit)] for rank, value in sample.percentiles().items()
-    ]
+def _share_of_limit(value: float | None, limit: float | None, unit: str) -> list[Phrase]:
+    if not limit or value is None or not math.isfinite(value):
+        return []
+    return [[(f"now {value / limit:.0%} of {quantity(limit, unit)}", inks.MUTED)]]
+
+
+def sample_summary(sample: Sample, unit: str, room: int) -> list[Phrase]:
+    """Percentiles. The model and round that they are of come second, so that even a short title has them."""
+    texts = {rank: quantity(value, unit) for rank, value in sample.percentiles().items()}
+    parts: list[Phrase] = [[(f"p{rank} ", inks.MUTED), (text, inks.TEXT)] for rank, text in texts.items()]
     if parts and sample.partial:
         parts[0].insert(0, ("recent ", inks.MUTED))
-    return parts
-
-
-def round_name(sample: Sample) -> str:
     model, row = (str(sample.marks.get(key, "")) for key in ("model", "row"))
-    return row if model in row else f"{model} {row}".strip()
+    if parts and (model or row):
+        return [
+            parts[0],
+            [(shorten(f"{model} {row}".strip(), max(room - width_of(parts[0]) - 3, 1)), inks.MUTED)],
+            *parts[1:],
+        ]
+    suffixes = {text.partition(" ")[2] for text in texts.values()}
+    if sum(width_of(part) + 3 for part in parts) - 3 <= room or len(suffixes) > 1 or len(parts) < 2:
+        return parts
+    # Saying the unit once makes room for one more.
+    terse = [[*part[:-1], (part[-1][0].partition(" ")[0] + " ", inks.TEXT)] for part in parts]
+    joined = (
+        [span for part in (*terse[:count], parts[count]) for span in part]
+        for count in range(len(parts) - 1, -1, -1)
+    )
+    return [next((phrase for phrase in joined if width_of(phrase) <= room), parts[0])]
 
 
-def _extreme(placed: Placed, name: str, *, highest: bool) -> list[Phrase]:
+def _extreme(placed: Placed, pieces: Pieces, name: str, *, highest: bool) -> list[Phrase]:
     """The value and where it is, or nothing if no value is finite."""
     series = placed.trace.series
-    index = extreme_index(series, placed.kept, highest=highest)
+    index = extreme_index(series, pieces, highest=highest)
     if index is None:
         return []
     where = position_text(float(placed.ruler.at(np.array([index]))[0]), placed.ruler.axis)
@@ -90,7 +109,7 @@ def reading(layers: Sequence[Layer], cell: int, span: float) -> tuple[str, Phras
     layer = layers[place]
     columns, series, ruler = layer.columns, layer.placed.trace.series, layer.placed.ruler
     away = np.abs(columns.x // ACROSS - cell)
-    chosen = np.flatnonzero(away == 0) if distance == 0 else away.argmin(keepdims=True)
+    chosen = np.flatnonzero(away == 0) if distance == 0 else np.array([away.argmin()])
     start, end = columns.start[chosen], columns.end[chosen]
     ends = ruler.at(start).min(), ruler.at(end - 1).max()
     where = "–".join(dict.fromkeys(position_text(float(position), ruler.axis, span) for position in ends))

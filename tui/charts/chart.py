@@ -10,7 +10,7 @@ from mltop.tui.charts.heat import draw_heat_map
 from mltop.tui.charts.histograms import draw_histogram
 from mltop.tui.charts.lines import Drawn, draw_line_chart
 from mltop.tui.charts.plots import BarPlot, HeatPlot, LinePlot, Plot
-from mltop.tui.charts.state import ChartState
+from mltop.tui.charts.state import ChartState, XOptions
 from mltop.tui.charts.surface import Surface
 
 _SMALLEST = (16, 3)
@@ -55,7 +55,7 @@ class Chart(Surface, can_focus=True):
         self._geometry: Drawn | None = None
         self._basis: object = None
         self._drag_x: int | None = None
-        self._chosen = self._dragged = self._hovering = False
+        self._chosen = self._dragged = False
 
     def show(self, plot: Plot, *, chosen: bool = False) -> None:
         """Does nothing if nothing has changed. A `chosen` chart looks as if it had the focus."""
@@ -113,28 +113,24 @@ class Chart(Surface, can_focus=True):
             share = (self._drag_x - event.x) / drawn.area.width
             self._drag_x, self._dragged = event.x, True
             self.state.set_x(navigation.panned(options, drawn, share))
-        elif self._drag_x is None and self._may_hover(drawn):
-            self._hovering = True
-            self.state.set_x(navigation.pointed(options, drawn, self._position(event)))
-
-    def _may_hover(self, drawn: Drawn) -> bool:
-        """A crosshair that was clicked or keyed into place stays there, and hovering ends no zoom."""
-        options = self.state.x
-        linked = options.window is None or options.linked_axis == drawn.placement.axis
-        return linked and (self._hovering or options.cursor is None)
+        elif self._drag_x is None and _may_hover(options, drawn):
+            self.state.set_x(navigation.pointed(options, drawn, self._position(event), pinned=False))
 
     def on_leave(self) -> None:
-        if self._hovering:
-            self._hovering = False
+        if self.state.x.cursor is not None and not self.state.x.pinned:
             self.state.change_x(cursor=None)
 
     def on_click(self, event: events.Click) -> None:
-        """A click fixes the crosshair, another on that spot frees it, and a double click is full screen."""
+        """A click pins the crosshair, another on that spot frees it, and a double click is full screen."""
+        options, drawn, position = self.state.x, self.geometry, self._position(event)
         if event.chain == 2:
-            self.state.change_x(cursor=None)
+            self.state.change_x(cursor=None, pinned=False)
             self.toggle_full_screen()
-        elif (
-            (drawn := self.geometry) and not self._dragged and (position := self._position(event)) is not None
-        ):
-            self._hovering = not self._hovering and position == drawn.placement.cursor
-            self.state.set_x(navigation.pointed(self.state.x, drawn, position))
+        elif drawn and position is not None and not self._dragged:
+            again = options.pinned and position == options.cursor
+            self.state.set_x(navigation.pointed(options, drawn, position, pinned=not again))
+
+
+def _may_hover(options: XOptions, drawn: Drawn) -> bool:
+    """Passing over a chart on another axis must not end a zoom."""
+    return not options.pinned and (options.window is None or options.linked_axis == drawn.placement.axis)

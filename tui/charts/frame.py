@@ -61,6 +61,11 @@ def draw_border(grid: Grid, look: Look) -> None:
     grid.write(0, bottom, f"╰{'─' * (right - 1)}╯", ink)
 
 
+def title_room(width: int, title: str) -> int:
+    """For the parts after the title, which have three cells between them."""
+    return width - 6 - len(cells(title))
+
+
 def draw_title(
     grid: Grid, look: Look, title: str, parts: Sequence[Phrase], notes: Sequence[str] = ()
 ) -> None:

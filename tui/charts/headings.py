@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from mltop.sessions.plotting.figures import latest_sample
 from mltop.tui.charts import inks
-from mltop.tui.charts.captions import axis_heading, position_text, reading, round_name, summary
-from mltop.tui.charts.frame import Entry, Look, legend_lines
+from mltop.tui.charts.captions import axis_heading, position_text, reading, summary
+from mltop.tui.charts.frame import Entry, Look, legend_lines, title_room
 from mltop.tui.charts.grid import width_of
 from mltop.tui.charts.inks import Phrase
 from mltop.tui.charts.layers import Layer, Placement
 from mltop.tui.charts.plots import LinePlot
 
 _ROWS_A_LEGEND_LINE = 5
+_UNLIMITED = 1000
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,21 @@ class Heading:
 def resting_heading(plot: LinePlot, placement: Placement, look: Look, size: tuple[int, int]) -> Heading:
     has_eval = any(trace.held_out for trace in plot.traces)
     figures = [
-        summary(plot, placed, with_best=not plot.overlaid and placed.trace.held_out == has_eval)
+        summary(
+            plot,
+            placed,
+            _UNLIMITED if plot.overlaid else title_room(size[0], plot.title),
+            with_best=not plot.overlaid and placed.trace.held_out == has_eval,
+        )
         for placed in placement.traces
     ]
     first = placement.traces[0]
     if plot.overlaid:
         entries = _entries(plot, [_value_of(parts[0]) for parts in figures])
         return _overlaid_heading(plot, entries, look, size)
-    title = plot.title
-    if plot.kind == "latency" and first.trace.series.marks:
-        # The percentiles are of one model and round, and the title must say which, even when it is short.
-        name = round_name(latest_sample(first.trace.series, first.kept))
-        figures[0][1:1] = [[(name, inks.MUTED)]] if name else []
     models = [Entry(colour, model) for colour, model in enumerate(first.trace.models)]
     legend = _legend(models, look, size) if plot.legend and len(models) > 1 and size[1] >= 12 else []
-    return Heading(title, _labelled(plot, figures, look), legend)
+    return Heading(plot.title, _labelled(plot, figures, look), legend)
 
 
 def reading_heading(
@@ -69,7 +69,7 @@ def reading_heading(
     ]
     brief = _labelled(plot, [[phrase[:1]] for _, phrase in readings], look)
     choices = ([heading, *_labelled(plot, figures, look)], [heading, *brief])
-    room = size[0] - 3 - len(plot.title)
+    room = title_room(size[0], plot.title) + 3
     parts = next((one for one in choices if sum(width_of(part) + 3 for part in one) <= room), brief)
     return Heading(plot.title, parts, resting.legend)
 
@@ -104,7 +104,7 @@ def _overlaid_heading(plot: LinePlot, entries: list[Entry], look: Look, size: tu
     if plot.legend and size[1] >= 2 * _ROWS_A_LEGEND_LINE:
         return Heading(title, [], _legend(entries, look, size))
     named = [entry.phrase(look) for entry in entries]
-    fits = sum(width_of(phrase) + 3 for phrase in named) <= size[0] - 4 - len(title)
+    fits = sum(width_of(phrase) + 3 for phrase in named) <= title_room(size[0], title) + 3
     return Heading(title, named if fits else _unnamed(entries, look))
 
 

@@ -64,7 +64,7 @@ def _means(values: Floats, tall: int, wide: int) -> Floats:
 
 def _shade(value: float, known: Floats, look: Look) -> tuple[str, int]:
     """A few distinct values are told apart by rank, so that 2, 4 and 8 get a shade each."""
-    places = np.linspace(0, 1, len(known)) if len(known) > 1 else np.ones(1)
+    places = np.linspace(0, 1, len(known)) if len(known) > 1 else np.full(1, 0.4)
     share = (
         np.interp(value, known, places)
         if len(known) <= inks.HEAT_LEVELS

@@ -7,8 +7,16 @@ from mltop.sessions.plotting.pieces import split
 from mltop.sessions.plotting.ticks import linear_ticks
 from mltop.sessions.text import number, quantity
 from mltop.tui.charts import inks
-from mltop.tui.charts.captions import round_name, sample_summary
-from mltop.tui.charts.frame import Area, Look, draw_message, draw_title, draw_x_labels, draw_y_axis
+from mltop.tui.charts.captions import sample_summary
+from mltop.tui.charts.frame import (
+    Area,
+    Look,
+    draw_message,
+    draw_title,
+    draw_x_labels,
+    draw_y_axis,
+    title_room,
+)
 from mltop.tui.charts.grid import Grid
 from mltop.tui.charts.plots import LinePlot
 from mltop.tui.charts.state import YOptions
@@ -21,12 +29,11 @@ def draw_histogram(grid: Grid, plot: LinePlot, options: YOptions, look: Look) ->
     """Of the plot's first trace."""
     trace = plot.traces[0]
     sample = latest_sample(trace.series, split(trace.series, trace.run.steps).kept())
-    parts = sample_summary(sample, plot.unit)
-    if name := " ".join(filter(None, (trace.label, round_name(sample)))):
-        parts.insert(1, [(name, inks.MUTED)])
+    title = f"{plot.title} of {trace.label}" if len(plot.traces) > 1 else plot.title
+    parts = sample_summary(sample, plot.unit, title_room(grid.width, title))
     counted = f"{'newest ' if sample.partial else ''}{number(len(sample.values))} samples"
     if not len(sample.values):
-        draw_title(grid, look, plot.title, parts)
+        draw_title(grid, look, title, parts)
         draw_message(grid, "No samples yet")
         return
 
@@ -36,7 +43,7 @@ def draw_histogram(grid: Grid, plot: LinePlot, options: YOptions, look: Look) ->
     area = Area(area.left, area.top, area.width // wide * wide, area.height)
     found = histogram(sample, area.width // wide, outliers=options.outliers)
     beyond = f"{number(found.beyond)} more up to {quantity(float(sample.values[-1]), plot.unit)}"
-    draw_title(grid, look, plot.title, parts, [counted, beyond] if found.beyond else [counted])
+    draw_title(grid, look, title, parts, [counted, beyond] if found.beyond else [counted])
 
     scale = upright_scale(max(float(found.counts.max()), area.height / 2), area.height)
     colour = (

@@ -145,7 +145,7 @@ def _by_model(placed: Placed) -> Iterator[tuple[int, Pieces]]:
 
 
 def values_shown(plot: LinePlot, layers: Sequence[Layer], options: YOptions) -> Window | None:
-    """Transformed, as for `value_range`. Points that are left out widen it only if they are near."""
+    """Transformed, as for `value_range`. Points that are left out widen it only if near, or the most."""
     outliers = options.outliers or plot.kind == "level"
     found: dict[bool, list[Window]] = {False: [], True: []}
     for layer in layers:
@@ -159,6 +159,8 @@ def values_shown(plot: LinePlot, layers: Sequence[Layer], options: YOptions) -> 
     if not kept:
         return None
     low, high = min(low for low, _ in kept), max(high for _, high in kept)
-    reach = np.inf if outliers else high - low
+    abandoned = sum(len(one.columns) for one in layers if one.left_out and one.placed.pieces.abandoned.any())
+    mostly_abandoned = abandoned > sum(len(one.columns) for one in layers if not one.left_out)
+    reach = np.inf if outliers or mostly_abandoned else high - low
     ends = [end for window in found[True] for end in window if low - reach <= end <= high + reach]
     return min([low, *ends]), max([high, *ends])

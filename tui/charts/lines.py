@@ -9,6 +9,7 @@ from mltop.sessions.plotting.columns import column_of
 from mltop.sessions.plotting.limits import transform
 from mltop.sessions.plotting.rulers import Window
 from mltop.sessions.plotting.ticks import CLOCK, linear_ticks
+from mltop.sessions.text import quantity
 from mltop.tui.charts import inks
 from mltop.tui.charts.dots import ACROSS
 from mltop.tui.charts.flags import Flagging
@@ -32,7 +33,7 @@ from mltop.tui.charts.strokes import Strokes
 
 _LABEL_WIDTHS = {"bytes": 8, "s": 7, "ms": 7, "W": 5}
 _ROOMY_HEIGHT = 14  # from which events get a row of their own
-_LIMIT_REACH = 5  # a limit this many times the peak would flatten the curve, and stays in the title
+_LIMIT_REACH = 5  # a limit this many times the peak would flatten the curve, and is only named
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,10 @@ def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
             grid, "No positive values" if positive else "No finite values" if anything else "No data here"
         )
     else:
-        if plot.limit and 0 <= (row := float(scale.row_of(np.array(plot.limit)))) < area.height:
-            grid.fill(area.left, area.top + int(row), area.width, 1, "╌", inks.WARNING)
-            grid.write(area.left + 1, area.top + int(row), " limit ", inks.WARNING, area.right)
+        if plot.limit:
+            _draw_limit(
+                grid, area, float(scale.row_of(np.array(plot.limit))), quantity(plot.limit, plot.unit)
+            )
         several = len({layer.colour for layer in drawn.layers}) > 1
         Strokes(grid, area, scale, marked=look.colourless and several).draw(drawn.layers)
     for layer in drawn.layers:
@@ -127,6 +129,21 @@ def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
         if scale and not layer.left_out:
             flagging.flag_outliers(layer, scale)
     flagging.label()
+
+
+def _draw_limit(grid: Grid, area: Area, row: float, text: str) -> None:
+    """One that is far above the chart is named in the corner, where a level leaves room."""
+    if 0 <= row < area.height:
+        grid.fill(area.left, area.top + int(row), area.width, 1, "╌", inks.WARNING)
+        grid.write(area.left + 1, area.top + int(row), f" limit {text} ", inks.WARNING, area.right)
+    elif row < 0:
+        grid.write(
+            max(area.right - len(text) - 7, area.left),
+            area.bottom - 1,
+            f"limit {text}",
+            inks.MUTED,
+            area.right,
+        )
 
 
 def _notes(plot: LinePlot, drawn: Drawn, options: YOptions) -> list[str]:
@@ -174,7 +191,7 @@ def _draw_events(grid: Grid, plot: LinePlot, drawn: Drawn, cursor: int | None) -
         glyph, ink = moments.glyph(index)
         if roomy or (ink != inks.DIM and grid.codes[area.bottom, area.left + cell] == ord("─")):
             grid.write(area.left + cell, area.bottom, glyph, ink)
-    if roomy and cursor in found:
+    if roomy and cursor is not None and cursor in found:
         text, x = f" {moments.describe(found[cursor])} ", area.left + cursor + 1
         if cursor > area.width / 2:
             text = text if len(text) <= cursor else f"{text[: cursor - 2]}… "

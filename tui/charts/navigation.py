@@ -31,8 +31,8 @@ def panned(options: XOptions, drawn: Drawn, share: float) -> XOptions:
     return _showing(options, drawn, (low + share * (high - low), high + share * (high - low)))
 
 
-def pointed(options: XOptions, drawn: Drawn, position: float | None) -> XOptions:
-    return replace(_linked(options, drawn), cursor=position)
+def pointed(options: XOptions, drawn: Drawn, position: float | None, *, pinned: bool = True) -> XOptions:
+    return replace(_linked(options, drawn), cursor=position, pinned=pinned)
 
 
 def stepped(options: XOptions, drawn: Drawn, direction: int) -> XOptions:

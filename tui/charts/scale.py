@@ -33,7 +33,7 @@ class Scale:
     def row_of(self, values: Floats) -> Floats:
         """From the top, where row n spans n to n + 1. Values far off the chart are brought nearer."""
         span = self.high - self.low
-        near = transform(values, log=self.log).clip(self.low - 1e4 * span, self.high + 1e4 * span)
+        near: Floats = transform(values, log=self.log).clip(self.low - 1e4 * span, self.high + 1e4 * span)
         return (self.high - near) / span * (self.rows - 1 or 1) + (0.5 if self.rows > 1 else 0)
 
 

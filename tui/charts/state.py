@@ -30,6 +30,8 @@ class XOptions:
     following: bool = False
     """Whether the window moves on with the newest data."""
     cursor: float | None = None
+    pinned: bool = False
+    """Whether the crosshair was keyed or clicked into place, and so does not follow the mouse."""
     smoothing: float | None = None
     """The weight of the past in the moving average. None suits it to how dense the points are."""
 

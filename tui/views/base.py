@@ -12,9 +12,10 @@ from textual.layout import ArrangeResult, Layout, WidgetPlacement
 from textual.widget import Widget
 
 from mltop.sessions.model.snapshot import Snapshot
-from mltop.sessions.plotting.rulers import AXES, ruler_on
+from mltop.sessions.plotting.rulers import AXES, SAMPLE, ruler_on
 from mltop.tui.charts import navigation
 from mltop.tui.charts.chart import Chart
+from mltop.tui.charts.lines import Drawn
 from mltop.tui.charts.plots import LinePlot, Plot
 from mltop.tui.charts.state import ChartState, XOptions
 
@@ -162,7 +163,7 @@ class ChartView(Widget):
         """The one that keys act on."""
         return next((chart for chart in self.charts if chart.has_focus), self.charts[self._chosen])
 
-    def _drawn(self) -> navigation.Drawn | None:
+    def _drawn(self) -> Drawn | None:
         """Bars have no x axis, so keys pressed on them move the first chart that has."""
         return next(
             filter(None, (chart.geometry for chart in (self.chart, *self.charts) if chart.showing)), None
@@ -199,11 +200,16 @@ class ChartView(Widget):
     def action_next_axis(self) -> None:
         if (drawn := self._drawn()) is None:
             return
-        now, traces = drawn.placement.axis, [placed.trace for placed in drawn.placement.traces]
-        start = AXES.index(now) + 1 if now in AXES else 0
-        others = (axis for axis in AXES[start:] + AXES[:start] if axis != now)
-        if axis := next((one for one in others if all(ruler_on(one, t.series, t.run) for t in traces)), None):
-            self.state.set_x(XOptions(axis, smoothing=self.state.x.smoothing))
+        traces = [placed.trace for placed in drawn.placement.traces]
+        axes = [axis for axis in AXES if all(ruler_on(axis, trace.series, trace.run) for trace in traces)]
+        axes += [] if "step" in axes else [SAMPLE]
+        if len(axes) > 1:
+            axis = (
+                axes[(axes.index(drawn.placement.axis) + 1) % len(axes)]
+                if drawn.placement.axis in axes
+                else axes[0]
+            )
+            self.state.set_x(XOptions(None if axis == SAMPLE else axis, smoothing=self.state.x.smoothing))
         else:
             self.notify("This chart has no other x axis.")
 

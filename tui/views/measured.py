@@ -1,6 +1,7 @@
 """Builds the plots of what a benchmark has measured: its bars and its heat maps."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,7 +31,7 @@ def bar_plots(runs: Runs) -> list[BarPlot]:
     if len(models) == 1 and (twins := _twins(measures)):
         models = tuple(column.title.split()[0].lower() for column in twins[0])
         sides = [(side, row, [pair[side] for pair in twins]) for _, row in rows for side in (0, 1)]
-        measures = [replace(plain, title=plain.title.split(maxsplit=1)[1].capitalize()) for plain, _ in twins]
+        measures = [replace(plain, title=_spelt_out(plain.key)) for plain, _ in twins]
     bars = tuple(
         Bar(labels[round_of(spec, row)], model, _values(row, columns), str(row.get("status", "ok")))
         for model, row, columns in sides
@@ -69,6 +70,10 @@ def _twins(measures: Sequence[Column]) -> list[tuple[Column, Column]]:
         (plain, other) for other in titled for plain in titled if other.key.partition("_")[2] == plain.key
     ]
     return pairs if pairs and measures[0] in pairs[0] else []
+
+
+def _spelt_out(key: str) -> str:
+    return re.sub(r"_(?:bytes|ms)$", "", key).replace("_per_", "/").replace("_", " ").capitalize()
 
 
 def round_labels(spec: TableSpec, rounds: list[Round]) -> tuple[str, dict[Round, str]]:

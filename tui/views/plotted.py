@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from mltop.sessions.model.roles import is_eval, loss_rank, word_set, words
 from mltop.sessions.model.series import Series
 from mltop.sessions.model.snapshot import Snapshot
+from mltop.sessions.plotting.rulers import SAMPLE
 from mltop.tui.charts.plots import LinePlot, Trace
 
 Runs = Sequence[Snapshot]
@@ -41,10 +42,6 @@ def model_names(run: Snapshot) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(one["model"]) for one in (*run.results, *marked) if "model" in one))
 
 
-def stamp(runs: Runs) -> object:
-    return [(run.state, len(run.events), run.loaded < 1) for run in runs]
-
-
 def paired_plot(
     runs: Runs, key: str, title: str, pick: Callable[[Snapshot], tuple[Series | None, Series | None]]
 ) -> LinePlot:
@@ -59,7 +56,7 @@ def paired_plot(
                 labelled = all(pair) or key == "loss"
                 traces.append(Trace(series, run, label if labelled else "", int(held_out), held_out))
     better = "lower" if key == "loss" else _better(key)
-    return LinePlot(key, title, tuple(traces), better=better, overlaid=len(runs) > 1, stamp=stamp(runs))
+    return replace(_plot(key, title, traces, runs), better=better)
 
 
 def loss_plot(runs: Runs) -> LinePlot:
@@ -71,25 +68,30 @@ def series_plot(runs: Runs, name: str, title: str | None = None) -> LinePlot:
     traces = _traces(runs, lambda run: run.series.get(name), 0)
     if traces and is_eval(name):
         traces = tuple(replace(trace, held_out=True) for trace in traces)
-    plot = LinePlot(
-        name, title or name, traces, better=_better(name), overlaid=len(runs) > 1, stamp=stamp(runs)
-    )
+    plot = replace(_plot(name, title or name, traces, runs), better=_better(name))
     if traces and (plot.unit == "bytes" or _SYSTEM_LEVEL.match(name)):
         scarce: Literal["higher"] | None = "higher" if name.endswith(("free", "available")) else None
         top = 100.0 if plot.unit == "%" else None
-        return replace(plot, kind="level", better=scarce, limit=_limit(traces), top=top)
+        return replace(plot, kind="level", better=scarce, limit=shared_limit(traces), top=top)
     return replace(plot, kind="latency") if traces and traces[0].run.roles.get("latency") == name else plot
 
 
 def latency_plot(runs: Runs) -> LinePlot:
     traces = _traces(runs, lambda run: _in_unit(run.role("latency"), "s"), _LATENCY_COLOUR)
-    return LinePlot("latency", "Latency", traces, "latency", overlaid=len(runs) > 1, stamp=stamp(runs))
+    return replace(_plot("latency", "Latency", traces, runs), kind="latency")
 
 
 def memory_plot(runs: Runs) -> LinePlot:
     traces = _traces(runs, lambda run: _in_unit(run.role("memory"), "bytes"), _MEMORY_COLOUR)
-    plot = LinePlot("memory", "Memory", traces, "level", overlaid=len(runs) > 1, stamp=stamp(runs))
-    return replace(plot, limit=_limit(traces))
+    return replace(_plot("memory", "Memory", traces, runs), kind="level", limit=shared_limit(traces))
+
+
+def _plot(key: str, title: str, traces: Sequence[Trace], runs: Runs) -> LinePlot:
+    """A benchmark's samples are shown one after another, since most of its time goes by between them."""
+    sampled = all(trace.series.marks and not trace.series.has_steps for trace in traces)
+    axis = SAMPLE if traces and sampled else "step"
+    stamp = [(run.state, len(run.events), run.loaded < 1) for run in runs]
+    return LinePlot(key, title, tuple(traces), axis=axis, overlaid=len(runs) > 1, stamp=stamp)
 
 
 def _traces(runs: Runs, pick: Callable[[Snapshot], Series | None], colour: int) -> tuple[Trace, ...]:
@@ -108,7 +110,7 @@ def _traces(runs: Runs, pick: Callable[[Snapshot], Series | None], colour: int) 
     return (Trace(series, run, colour=_NO_MODEL_COLOUR if len(models) > 1 else colour),)
 
 
-def _limit(traces: Sequence[Trace]) -> float | None:
+def shared_limit(traces: Sequence[Trace]) -> float | None:
     """Only one that holds for every trace."""
     limits = {trace.run.limits.get(trace.series.name) for trace in traces}
     return limits.pop() if len(limits) == 1 else None

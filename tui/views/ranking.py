@@ -1,6 +1,7 @@
 """Which of a run's series deserve a chart on the Overview, when the standard ones leave room."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,7 +28,7 @@ class Measure:
 
 @lru_cache(maxsize=8)
 def ranked(names: tuple[str, ...], throughput: str | None) -> list[Measure]:
-    """The most telling first. Other ranks' series and most of the sensors' are left to their own views."""
+    """The most telling first, one of each kind before a second. Other ranks and most sensors are left out."""
     own = [name for name in names if not _OTHER_WRITER.match(name)]
     trained = {_stem(name): name for name in reversed(own) if not is_eval(name)}
     twins = {trained[_stem(name)]: name for name in reversed(own) if is_eval(name) and _stem(name) in trained}
@@ -42,7 +43,12 @@ def ranked(names: tuple[str, ...], throughput: str | None) -> list[Measure]:
             found.append(
                 (_GPU, Measure(f"GPU {match[1]} load", name)) if gpu else (_CPU, Measure("CPU", name))
             )
-    return [measure for _, measure in sorted(found, key=lambda pair: pair[0])]
+    turns: Counter[int] = Counter()
+    ordered = []
+    for rank, measure in found:
+        ordered.append(((rank == _DULL, min(turns[rank], 2) + (rank >= _OTHER), rank), measure))
+        turns[rank] += 1
+    return [measure for _, measure in sorted(ordered, key=lambda pair: pair[0])]
 
 
 def _measure(name: str, twin: str | None) -> Measure:
@@ -59,7 +65,7 @@ def _rank(name: str, throughput: str | None) -> int:
     tests = (
         (name == throughput, _THROUGHPUT),
         (loss_rank(name) is not None, _LOSS),
-        (found & SCORE_WORDS and "best" not in found, _SCORE),
+        (found & (SCORE_WORDS | {"wer", "cer"}) and "best" not in found, _SCORE),
         ("lr" in found or {"learning", "rate"} <= found, _RATE),
         (found & {"grad", "gradient", "gnorm", "norm"}, _GRADIENT),
         (found & {"ppl", "perplexity", "bpb"}, _PERPLEXITY),

@@ -1,5 +1,6 @@
 """A run's results as lines of text: the table, its warnings, summaries and generated samples."""
 
+import re
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -48,7 +49,9 @@ def _remarks(spec: TableSpec, rows: Sequence[Row], width: int) -> list[Line]:
         where = f" at {title} {labels[round_of(spec, row)]}" if len(labels) > 1 else ""
         name = one_line(f"{row.get('model', '')}{where}")
         reasons = [(one_line(row["reason"]), "bad" if _failed(row) else "muted")] if row.get("reason") else []
-        for remark in (*reasons, *((one_line(text), "warn") for text in warnings_of(row))):
+        # Each pass may give the same warning with another figure.
+        warnings = {re.sub(r"[\d.]+", "", text): (one_line(text), "warn") for text in warnings_of(row)}
+        for remark in (*reasons, *warnings.values()):
             remarks.setdefault(remark, []).append(name.strip())
     lines = []
     for (text, tone), names in remarks.items():
@@ -74,10 +77,13 @@ def table(spec: TableSpec, rows: Sequence[Row], width: int) -> list[Line]:
         DASH in cells for row, cells in zip(rows, body, strict=True) if not is_ok(row)
     ):
         titles, body = titles[:-1], [_with_status(cells[:-1], cells[-1]) for cells in body]
-    numeric = [not any(isinstance(column.value(row), str) for row in rows) for column in shown] + [False]
-    grid = [[(shorten(title, _WIDEST_CELL), "muted") for title in titles], *map(_toned, rows, body)]
-    widths = {at: max(cell_len(row[at][0]) for row in grid) for at in range(len(titles))}
     naming = [at for at, column in enumerate(shown) if not at or column.role == "round"]
+    numeric = [not any(isinstance(column.value(row), str) for row in rows) for column in shown] + [False]
+    grid = [
+        [(shorten(title, _WIDEST_CELL), "muted") for title in titles],
+        *(_toned(row, cells, naming) for row, cells in zip(rows, body, strict=True)),
+    ]
+    widths = {at: max(cell_len(row[at][0]) for row in grid) for at in range(len(titles))}
 
     lines: list[Line] = []
     shared = [at for at in naming if len({row[at][0] for row in grid[1:]}) == 1]
@@ -99,10 +105,12 @@ def _with_status(cells: list[str], status: str) -> list[str]:
     return [status.replace("oom", "OOM") if at == place else cell for at, cell in enumerate(cells)]
 
 
-def _toned(row: Row, cells: list[str]) -> list[Span]:
+def _toned(row: Row, cells: list[str], naming: list[int]) -> list[Span]:
     tone = "bad" if _failed(row) else "" if is_ok(row) else "muted"
     spans = [(shorten(cell, _WIDEST_CELL), "muted" if cell == DASH else tone) for cell in cells]
-    return [(text, "warn") for text, _ in spans] if warnings_of(row) else spans
+    return [
+        (text, "warn" if at in naming and warnings_of(row) else own) for at, (text, own) in enumerate(spans)
+    ]
 
 
 def _bands(widths: dict[int, int], naming: list[int], width: int) -> list[list[int]]:
@@ -147,6 +155,6 @@ def _samples(run: Snapshot, width: int) -> list[list[Line]]:
     blocks = []
     for event in newest:
         text = printable(str(event.get("text", ""))[:_LONGEST_SAMPLE]).expandtabs(4).strip("\n")
-        quoted = [(("│ ", "faint"), *line) for line in wrap(text, width - 2)]
+        quoted = [(("│ ", "faint"), *line) for line in wrap(re.sub(r"\n\s*\n", "\n", text), width - 2)]
         blocks.append([((one_line(event.get("title") or "Sample"), "strong"), (where, "muted")), *quoted])
     return blocks

@@ -92,5 +92,7 @@ class ResultsView(ChartView):
         if size.height < _LEAST_HEIGHT:
             text, rest = size.region.split_vertical(size.width * 3 // 5)
         else:
-            text, rest = size.region.split_horizontal(-min(max(map(height_wanted, maps)), size.height // 2))
+            text, rest = size.region.split_horizontal(
+                -min(max(map(height_wanted, maps)), size.height * 2 // 5)
+            )
         return Arrangement(list(zip(maps, tiles(rest, len(maps), 2), strict=True)), {self.sheet: text})

@@ -16,7 +16,7 @@ from mltop.tui.charts.plots import LinePlot, Trace
 from mltop.tui.charts.state import ChartState
 from mltop.tui.views.base import Arrangement, ChartView, tiles
 from mltop.tui.views.measured import listed
-from mltop.tui.views.plotted import Runs, run_names, series_plot, stamp
+from mltop.tui.views.plotted import Runs, run_names, series_plot, shared_limit
 from mltop.tui.widgets.lines import Lines
 from mltop.tui.widgets.spans import Line, Span, columns, join, spread
 
@@ -56,7 +56,7 @@ class Host:
 
 
 def hosts_of(runs: Runs) -> list[Host]:
-    hosts = []
+    hosts: list[Host] = []
     for run, run_name in zip(runs, run_names(runs), strict=True):
         found: dict[str, Host] = {}
         for match in filter(None, map(_NAME.fullmatch, run.series)):
@@ -80,11 +80,7 @@ def plot_of(host: Host, reading: str) -> LinePlot:
         for place, gpu in enumerate(gpus)
         if gpu in found
     )
-    limits = {host.run.limits.get(trace.series.name) for trace in traces}
-    limit = limits.pop() if len(limits) == 1 else None
-    return replace(
-        plot, traces=traces, limit=limit, overlaid=len(gpus) > 1, legend=False, stamp=stamp([host.run])
-    )
+    return replace(plot, traces=traces, limit=shared_limit(traces), overlaid=len(gpus) > 1, legend=False)
 
 
 def gpu_table(host: Host) -> list[Line]:

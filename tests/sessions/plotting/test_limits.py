@@ -5,7 +5,7 @@ from mltop.sessions.plotting.columns import reduce
 from mltop.sessions.plotting.limits import opening_value, value_range, with_room_to_grow
 from mltop.sessions.plotting.pieces import split
 from mltop.sessions.plotting.rulers import own_ruler
-from mltop.sessions.plotting.ticks import CLOCK, linear_ticks, log_ticks
+from mltop.sessions.plotting.ticks import CLOCK, linear_ticks, log_ticks, ticks_every
 from tests.support.charted import falling, series_of
 
 
@@ -28,6 +28,12 @@ def test_a_spike_is_ignored_unless_asked_for(count, place):
     values[int(place * (count - 1))] = 5000
     assert shown(values)[1] < 13
     assert shown(values, outliers=True)[1] == 5000
+
+
+def test_a_slow_step_in_every_column_is_ignored():
+    values = np.random.default_rng(0).uniform(3.3, 3.5, 100_000)
+    values[250::500] = 50
+    assert 3.5 < shown(values)[1] < 6
 
 
 def test_a_lasting_rise_is_no_outlier():
@@ -58,6 +64,9 @@ def test_the_x_axis_grows_in_few_steps_up_to_the_last():
         ((-1, 1), "", "-1.0|-0.5|0|0.5|1.0"),
         ((0, 0.12), "s", "0|50 ms|100 ms"),
         ((0, 3 * 2**30), "bytes", "0|1 GiB|2 GiB|3 GiB"),
+        ((0, 0.99 * 2**30), "bytes", "0|500 MiB|1,000 MiB"),
+        ((0.5 * 2**30, 2**30), "bytes", "0.6 GiB|0.8 GiB|1.0 GiB"),
+        ((0.7 * 2**30, 1.02 * 2**30), "bytes", "0.7 GiB|0.8 GiB|0.9 GiB|1.0 GiB"),
         ((0, 1), "share", "0|50%|100%"),
         ((0, 7000), CLOCK, "0|30m|1h|1h30m"),
         ((0, 3 * 86400), CLOCK, "0|1d|2d|3d"),
@@ -65,6 +74,14 @@ def test_the_x_axis_grows_in_few_steps_up_to_the_last():
 )
 def test_ticks_are_round_and_carry_units(window, unit, labels):
     assert "|".join(label for _, label in linear_ticks(window, 4, unit)) == labels
+
+
+def test_byte_labels_are_in_the_unit_that_their_step_is_round_in():
+    assert [label for _, label in ticks_every(0.4 * 2**30, (0, 1.1 * 2**30), "bytes")] == [
+        "0",
+        "0.4 GiB",
+        "0.8 GiB",
+    ]
 
 
 def test_log_ticks():

@@ -135,8 +135,13 @@ def test_events_are_marked_and_the_crosshair_spells_one_out():
 def test_memory_shows_its_limit_and_peak():
     memory = samples("mem", np.array([1, 3, 2]) * 2**30, step=False)
     text = str(picture(memory_plot([run_of(memory, roles={"memory": "mem"}, limits={"mem": 4 * 2**30})])))
-    assert "Memory  2 GiB of 4 GiB · peak 3 GiB" in text
-    assert "4 GiB┤╌ limit ╌" in text
+    assert "Memory  2 GiB · peak 3 GiB · now 50% of 4 GiB" in text
+    assert "4 GiB┤╌ limit 4 GiB ╌" in text
+
+
+def test_a_narrow_title_keeps_all_three_percentiles():
+    plot = latency_plot([run_of(samples("t", np.linspace(0.0701, 0.0901, 201)), roles={"latency": "t"})])
+    assert "p50 80.1 p95 89.1 p99 89.9 ms" in str(picture(plot, (44, 8)))
 
 
 def test_latency_names_the_round_that_its_percentiles_are_of():
