@@ -40,18 +40,15 @@ REACH_TABLE = TableSpec(
 
 def reach(rows: Sequence[Row]) -> dict[str, Any]:
     """The longest contexts that were measured. `further` is set only if the packed cache went on alone."""
-    packed = [row for row in rows if row.get("packed_status") == "ok"]
-    longest_plain = max((row["context"] for row in packed if row["status"] == "ok"), default=None)
-    longest_packed = max((row["context"] for row in packed), default=None)
-    went_on = longest_plain and longest_packed and longest_packed > longest_plain
+    measured = [row for row in rows if row.get("packed_status") == "ok"]
+    plain = max((row["context"] for row in measured if row["status"] == "ok"), default=0)
+    packed = max((row["context"] for row in measured), default=0)
+    first = measured[0] if measured else {}
     return {
-        **{
-            key: packed[0].get(key) if packed else None
-            for key in ("average_bits", "loaded_memory_bytes", "chunk_size")
-        },
-        "plain_context": longest_plain,
-        "packed_context": longest_packed,
-        "further": longest_packed / longest_plain if went_on else None,
+        **{key: first.get(key) for key in ("average_bits", "loaded_memory_bytes", "chunk_size")},
+        "plain_context": plain or None,
+        "packed_context": packed or None,
+        "further": packed / plain if 0 < plain < packed else None,
     }
 
 
@@ -69,8 +66,8 @@ def _result(passes: Sequence[Row]) -> dict[str, Any]:
         return fmean(values) / unit if values else None
 
     statuses = {row["status"] for row in passes}
-    # Only running out of memory at a shorter context skips a round without naming the model's limit.
-    out_of_memory = "OOM" if any("memory" in row.get("reason", "") for row in passes) else None
+    # By the reason and not the status, so that a round skipped after a smaller one's failure counts too.
+    out_of_memory = "OOM" if any("out of memory" in row.get("reason", "") for row in passes) else None
     result = {
         "context_len": passes[0]["context"],
         "peak_memory_gb": mean("peak_memory_bytes", 1e9) or out_of_memory,

@@ -69,6 +69,8 @@ def _load(source: Path, device: Device, trust_remote_code: bool) -> Any:
         )
     host = replace(device, torch=torch.device("cpu"))
     model, _ = load_causal_lm(source, host, LoadOptions(trust_remote_code=trust_remote_code))
+    if not hasattr(model.base_model, "rotary_emb"):
+        raise InputError(f"AutoAWQ needs rotary positions, which {model_type} lacks. Try --method mlx.")
     model.config.use_cache = False
     return wrap(model, model_type, is_quantized=False, config=model.config, quant_config=None, processor=None)
 

@@ -56,7 +56,7 @@ def plan(runner: Runner, config: QuantizeConfig) -> Ending:
     original = describe(folder)
     # A bit more for the scales; and a fifth of the weights, such as the embeddings, may stay at 16 bits.
     check_output(output, (original.parameters or 0) * (0.8 * (config.bits + 1) + 0.2 * 16) / 8)
-    row = {"key": label, "model": label, "method": config.method, "bits": config.bits}
+    row: dict[str, Any] = {"key": label, "model": label, "method": config.method, "bits": config.bits}
     row |= {"baseline_size_bytes": original.size_bytes, "perplexity": None, "baseline_perplexity": None}
     try:
         with staging(output, runner.facts.id) as staged:
@@ -98,8 +98,10 @@ def _build(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -
 def _quality(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -> dict[str, Any]:
     embeds = is_headless(source)
     runner.report.phase("eval", "the quantised model")
+    runner.report.progress(0, 2, "models")
     new = _run(runner, "judging:score", config, staged, embeds)
     runner.report.phase("eval", "the original")
+    runner.report.progress(1, 2, "models")
     try:
         old = _run(runner, "judging:score", config, source, embeds)
     except _Failed as failure:
@@ -108,6 +110,7 @@ def _quality(runner: Runner, config: QuantizeConfig, source: Path, staged: Path)
         # That the original does not fit is often why it is being quantised.
         runner.report.warn("The original does not fit on the device, so it is scored on the CPU.")
         old = _run(runner, "judging:score", replace(config, device="cpu"), source, embeds)
+    runner.report.progress(2, 2, "models")
     if embeds:
         cosines = (np.array(new.pop("vectors"), float) * np.array(old["vectors"], float)).sum(axis=1)
         return new | {"cosine": float(cosines.mean())}

@@ -2,9 +2,14 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
 from tests.support.models import edit_config, shared_model
+
+needs_autoawq = pytest.mark.skipif(find_spec("awq") is None, reason="AutoAWQ installs only on Linux")
 
 
 def tiny_awq(folder, source=None, *, group_size=32, keep=(), old=False):

@@ -63,9 +63,9 @@ class AutoAwqBackend:
         return TorchDecoder(model, tokenizer, self.device, kernel)
 
     def encoder(self, folder: Path, options: LoadOptions) -> TorchEncoder:
-        model, kernel = load_autoawq(folder, self.device, options)
+        model, kernel = load_autoawq(folder, self.device, options, head=False)
         tokenizer = load_tokenizer(folder, options.trust_remote_code)
-        return TorchEncoder(model.base_model, tokenizer, self.device, kernel, read_pooling(folder))
+        return TorchEncoder(model, tokenizer, self.device, kernel, read_pooling(folder))
 
 
 def open_backend(report: Reporter, config: Config) -> AutoAwqBackend:
@@ -73,7 +73,7 @@ def open_backend(report: Reporter, config: Config) -> AutoAwqBackend:
     return AutoAwqBackend(report, prepare(config, report))
 
 
-def load_autoawq(folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
+def load_autoawq(folder: Path, device: Device, options: LoadOptions, head: bool = True) -> tuple[Any, str]:
     """The unfused transformers model, and its kernel's name."""
     stated = require_format(folder)
     kernel = _choose_kernel(stated, device.torch, folder)
@@ -83,6 +83,7 @@ def load_autoawq(folder: Path, device: Device, options: LoadOptions) -> tuple[An
         device,
         weights_file=options.weights_file,
         trust_remote_code=options.trust_remote_code,
+        head=head,
     )
     if stated.version == "marlin":
         awq_module("modules.linear").marlin_post_init(model)

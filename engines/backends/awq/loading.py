@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM
+from transformers import AutoModel, AutoModelForCausalLM
 from transformers.initialization import no_init_weights
 
 from mltop.engines.backends.awq.format import AwqFormat, read_format
@@ -23,6 +23,7 @@ MakeLayer = Callable[[nn.Linear, Mapping[str, Tensor]], nn.Module]
 """From the empty layer that it replaces, and that layer's tensors. Raises ValueError if they do not fit."""
 
 _PARTS = ("qweight", "qzeros", "scales", "bias")
+_RENAMED = {"embed_out.weight": "lm_head.weight"}  # GPT-NeoX, since transformers 5
 
 
 def load_awq(
@@ -31,8 +32,9 @@ def load_awq(
     *,
     weights_file: str | None = None,
     trust_remote_code: bool = False,
+    head: bool = True,
 ) -> tuple[Any, str]:
-    """The model and its kernel's name. Activations and unquantised weights take the device's dtype."""
+    """The model, or without `head` its backbone, and its kernel's name."""
     stated = require_format(folder)
     if obstacle := stated.needs_autoawq():
         raise InputError(
@@ -45,6 +47,7 @@ def load_awq(
         device,
         weights_file=weights_file,
         trust_remote_code=trust_remote_code,
+        head=head,
     )
     kernels = Counter(module.kernel_name for module in model.modules() if hasattr(module, "kernel_name"))
     return model, f"torch {torch.__version__} {' + '.join(name for name, _ in kernels.most_common())}"
@@ -81,12 +84,16 @@ def assemble(
     *,
     weights_file: str | None = None,
     trust_remote_code: bool = False,
+    head: bool = True,
 ) -> Any:
     """A layer is quantised if the checkpoint has its codes, which honours `modules_to_not_convert`."""
     verify(folder, weights_file)
     files = [folder / weights_file] if weights_file else weight_files(folder)
     tensors = {name: tensor for path in files for name, tensor in read_weights(path).items()}
-    model = _empty_model(folder, device.dtype, trust_remote_code)
+    model = _empty_model(folder, device.dtype, trust_remote_code, head)
+    if not head:
+        prefix = f"{model.base_model_prefix}."
+        tensors = {name.removeprefix(prefix): one for name, one in tensors.items() if "lm_head." not in name}
     quantized = [name.removesuffix(".qweight") for name in tensors if name.endswith(".qweight")]
     if not quantized:
         raise InputError(f"{folder} has AWQ settings, but its weights are not quantised.")
@@ -121,14 +128,15 @@ class _ScaledActivation(nn.Module):
         return outputs / self.scales
 
 
-def _empty_model(folder: Path, dtype: torch.dtype, trust_remote_code: bool) -> Any:
+def _empty_model(folder: Path, dtype: torch.dtype, trust_remote_code: bool, head: bool) -> Any:
     """Its parameters take no memory. Its buffers are real, since no checkpoint has rotary frequencies."""
-    config = model_config(folder, trust_remote_code)
-    hook = nn.modules.module.register_module_parameter_registration_hook(
-        lambda _module, _name, given: given if given.is_meta else nn.Parameter(given.to("meta"), False)
-    )
-    with hook, no_init_weights():
-        return AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=trust_remote_code)
+    config, auto = model_config(folder, trust_remote_code), AutoModelForCausalLM if head else AutoModel
+    with nn.modules.module.register_module_parameter_registration_hook(_on_meta), no_init_weights():
+        return auto.from_config(config, dtype=dtype, trust_remote_code=trust_remote_code)
+
+
+def _on_meta(_module: nn.Module, _name: str, parameter: nn.Parameter) -> Any:
+    return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
 
 
 def _linear_named(model: Any, name: str) -> nn.Linear:
@@ -154,6 +162,7 @@ def _fill_plain_weights(model: Any, tensors: Tensors, device: torch.device, fold
     tied = model.get_expanded_tied_weights_keys(all_submodels=True)
     filled = {}
     for name, tensor in tensors.items():
+        name = name if name in wanted else _RENAMED.get(name, name)
         # A checkpoint may hold either of two tied weights, or both.
         name = tied.get(name, name)
         if name in wanted and name not in filled:

@@ -8,14 +8,17 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from mltop.engines.backends.awq.autoawq import load_autoawq
+from mltop.engines.backends.awq.fusing import fuse
 from mltop.engines.backends.awq.library import awq_module
 from mltop.engines.backends.awq.loading import load_awq
 from mltop.engines.backends.interface import LoadOptions
 from mltop.engines.backends.torch_device import Device
 from mltop.sessions.errors import InputError
-from tests.support.awq import tiny_awq
+from tests.support.awq import needs_autoawq, tiny_awq
 from tests.support.commands import export, mltop
 from tests.support.models import edit_config, shared_model
+
+pytestmark = needs_autoawq
 
 CPU = Device(torch.device("cpu"), torch.float32, "CPU", 2**30)
 TOKENS = torch.arange(1, 400, 2)[None]
@@ -60,6 +63,19 @@ def test_both_back_ends_match_the_dequantised_model(tmp_path, architecture, shap
         assert (logits - expected).norm() < 0.02 * expected.norm()
         assert (logits.argmax(-1) == expected.argmax(-1)).float().mean() > 0.95
         assert isinstance(model.model.layers[0].mlp.down_proj, torch.nn.Linear) == ("keep" in options)
+
+
+def test_a_backbone_loads_with_or_without_a_head_in_the_checkpoint(tmp_path):
+    folder = tiny_awq(tmp_path / "awq")
+    expected = load_awq(folder, CPU)[0].model(TOKENS).last_hidden_state
+    assert torch.equal(load_awq(folder, CPU, head=False)[0](TOKENS).last_hidden_state, expected)
+
+    def behead(tensors):
+        del tensors["lm_head.weight"]
+        tensors.update({name.removeprefix("model."): tensors.pop(name) for name in list(tensors)})
+
+    rewrite(folder, behead)
+    assert torch.equal(load_awq(folder, CPU, head=False)[0](TOKENS).last_hidden_state, expected)
 
 
 def test_loading_imports_neither_autoawq_nor_accelerate(tmp_path):
@@ -129,6 +145,12 @@ def test_a_cut_file_is_called_corrupt(tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="corrupt"):
         load_awq(path.parent, CPU)
+
+
+def test_a_fused_cache_is_sized_for_the_longest_round(tmp_path):
+    model, _ = load_autoawq(tiny_awq(tmp_path / "awq"), CPU, LoadOptions())
+    fuse(model, 4100)
+    assert [block.attn.cache.k.shape[1] for block in model.model.blocks] == [4100, 4100]
 
 
 def test_decode_on_autoawq_falls_back_from_fusing_with_the_reason(tmp_path):

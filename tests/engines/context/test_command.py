@@ -1,0 +1,97 @@
+import json
+import shutil
+import sys
+
+import pytest
+
+from tests.support.caches import cache_heavy_model
+from tests.support.commands import export, mltop
+from tests.support.models import edit_config, shared_model
+
+BRIEF = ("--repeats", 1, "--warmup", 0, "--generate", 2, "--threads", 1, "--device", "cpu")
+REPORT_KEYS = {
+    *("context_len", "peak_memory_gb", "fp16_mb", "uniform8_mb", "mixed_precision_mb", "prefill_ms"),
+    *("compression_vs_fp16", "compression_vs_8bit", "packed_peak_memory_gb", "packed_prefill_ms"),
+}
+
+
+def context(model, *options, **how):
+    return mltop("bench", "context", model, *BRIEF, *options, **how)
+
+
+def report(folder):
+    return json.loads((folder / "long_context_results.json").read_text())
+
+
+def test_a_calibrated_run_gives_rows_a_heat_map_and_both_reports(tmp_path):
+    model = shared_model(max_position_embeddings=1024)
+    context(model, "--contexts", "32,1024,2048", "--warmup", 1, "--output-dir", tmp_path)
+    session = export()
+    short, full, too_long = sorted(session["results"], key=lambda row: row["context"])
+    assert (short["status"], full["status"], too_long["status"]) == ("ok", "ok", "skipped")
+    assert "limit of 1024" in too_long["reason"]
+
+    # Two layers of one head of 32 channels, at 4 and 8 bits plus one for scales; 32 tokens in float32.
+    assert full["kv_fp16_bytes"] == 1024 * 2 * 2 * 32 * 2
+    assert full["kv_quantized_bytes"] == 2 * 32 * (992 * (5 + 9) // 8 + 2 * 32 * 4)
+    assert full["kv_int8_bytes"] == 2 * 32 * (992 * (9 + 9) // 8 + 2 * 32 * 4)
+    assert (full["average_bits"], full["chunk_size"], full["prefill_tokens"]) == (6, 256, 1022)
+    assert 0 < full["kl_divergence"] < 0.1
+    assert 0.5 < full["top1_agreement"] <= 1
+    assert len(session["series"]["packed/token_time"]["value"]) == 2 * 2 * 2
+
+    [heatmap] = [event for event in session["events"] if event["kind"] == "heatmap"]
+    allocation = json.loads((tmp_path / "bit_allocation.json").read_text())
+    assert heatmap["rows"] == [[allocation[layer]["0"]] for layer in "01"]
+    written = report(tmp_path)["results"][1]
+    assert written.keys() >= REPORT_KEYS
+    assert written["mixed_precision_mb"] == full["kv_quantized_bytes"] / 1e6
+    assert written["packed_prefill_ms"] == full["packed_prefill_ms"]
+    assert written["peak_memory_gb"] == full["peak_memory_bytes"] / 1e9
+
+
+def test_an_allocation_file_sets_the_bits_and_must_fit(tmp_path):
+    bits = tmp_path / "bits.json"
+    bits.write_text('{"0": {"0": 2}, "1": {"0": 4}}')
+    context(shared_model(), "--contexts", 128, "--bit-allocation", bits)
+    assert export()["results"][0]["kv_quantized_bytes"] == 2 * 32 * (96 * (3 + 5) // 8 + 2 * 32 * 4)
+    bits.write_text('{"0": {"0": 2}}')
+    refused = context(shared_model(), "--bit-allocation", bits, code=2)
+    assert "has 1 layers, but the model has 2" in refused.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is chosen for RLIMIT_DATA")
+def test_the_packed_cache_goes_on_when_the_plain_one_runs_out_of_memory(tmp_path):
+    options = ("--kv-bits", 2, "--memory-limit", "1G", "--chunk-size", 64, "--output-dir", tmp_path)
+    done = context(cache_heavy_model(tmp_path / "model"), "--contexts", "16,768", *options)
+    assert [(row["status"], row["packed_status"]) for row in export()["results"]] == [
+        ("ok", "ok"),
+        ("oom", "ok"),
+    ]
+    assert "48×" in done.stdout
+    _, long = report(tmp_path)["results"]
+    assert (long["peak_memory_gb"], long["prefill_ms"], long["fp16_mb"]) == ("OOM", None, 768 * 2**19 / 1e6)
+    assert long["packed_prefill_ms"] > 0
+    assert "plain cache" in long["note"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--kv-bits", 3), "2, 4, 8"),
+        (("--kv-bits", 4, "--average-bits", 5), "only one of them"),
+        (("--bit-allocation", "missing.json"), "missing.json"),
+        (("--calibration", "missing.txt"), "missing.txt"),
+        (("--contexts", 4096), "its limit is 2048"),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(options, message):
+    assert message in context(shared_model(), *options, code=2).stderr
+
+
+def test_latent_attention_and_corrupt_weights_are_refused(tmp_path):
+    model = shutil.copytree(shared_model(), tmp_path / "model")
+    edit_config(model, kv_lora_rank=512)
+    assert "latent attention" in context(model, code=2).stderr
+    (model / "model.safetensors").write_bytes(b"not weights")
+    assert "corrupt" in context(model, code=2).stderr
