@@ -62,9 +62,7 @@ class Learner:
         self._scaler = torch.amp.GradScaler(self.device.type, enabled=method.precision == torch.float16)
         self._shared: nn.Module = model
         if group.size > 1:
-            self._shared = DistributedDataParallel(
-                model, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+            self._shared = DistributedDataParallel(model, gradient_as_bucket_view=True)
 
     def batches(self, tokens: Tokens, step: int) -> list[Batch]:
         """This rank's micro-batches, out of the rows of all ranks."""

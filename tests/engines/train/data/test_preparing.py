@@ -1,5 +1,6 @@
 import io
 import os
+import resource
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from mltop.engines.train.data.preparing import Request, prepare, trained_tokeniz
 from mltop.engines.train.data.rows import Order, Rows
 from mltop.engines.train.data.sources import find_corpus
 from mltop.engines.train.data.vocabulary import Vocabulary, load_tokenizer, sample_of, train_tokenizer
-from mltop.sessions.errors import InputError
+from mltop.sessions.errors import InputError, MltopError
 from mltop.sessions.paths import cache_dir
 from mltop.sessions.reporting.controls import Stopped
 from tests.support.training import reporting, stories, write_jsonl
@@ -103,6 +104,18 @@ def test_a_stop_leaves_nothing_half_made_in_the_cache(tmp_path):
         with pytest.raises(Stopped):
             prepare(request, VOCABULARY, report)
     assert {path.name for path in cache_dir().rglob("*") if path.is_file()} == {"lock"}
+
+
+def test_a_full_disk_names_the_way_out_and_leaves_nothing_half_made(tmp_path):
+    request = request_for(write_jsonl(tmp_path / "a.jsonl", stories()))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with reporting() as (report, _), pytest.raises(MltopError, match=r"disk is full.*MLTOP_CACHE"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        try:
+            prepare(request, VOCABULARY, report)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not any(cache_dir().rglob("tokens.bin*"))
 
 
 @pytest.mark.parametrize(("count", "held_out"), [(2, 1), (19, 1), (20, 1), (59, 2), (400_000, 8163)])
