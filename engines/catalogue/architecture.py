@@ -1,5 +1,6 @@
 """A model's shape from its config.json, under the many names that architectures give each number."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,6 +10,7 @@ Layer = Literal["full", "sliding", "other"]
 
 MAX_LAYERS = 10_000
 
+_WHOLE = re.compile(r"([1-9][0-9]{0,11})(?:\.0+)?")
 _NESTED = ("text_config", "llm_config", "language_config")
 _NAMES = {
     "layers": ("num_hidden_layers", "n_layer", "num_layers", "n_layers", "num_transformer_layers"),
@@ -42,8 +44,8 @@ class Architecture:
 
     def number(self, name: str) -> int | None:
         """A positive whole number, by one of the names above or by its own key."""
-        found = (self.settings.get(key) for key in _NAMES.get(name, (name,)))
-        return next((value for value in found if type(value) is int and 0 < value < 2**40), None)
+        found = (_WHOLE.fullmatch(str(self.settings.get(key))) for key in _NAMES.get(name, (name,)))
+        return next((int(match[1]) for match in found if match), None)
 
     @property
     def layers(self) -> int | None:

@@ -2,6 +2,7 @@
 
 import math
 
+from mltop.sessions.alerts.detectors.base import Trail
 from mltop.sessions.format.events import Event
 
 _NEAR_STEPS = 10
@@ -9,7 +10,8 @@ _NEAR_S = {"nonfinite": 1.0, "memory": 900.0}
 
 
 class Echoes:
-    def __init__(self) -> None:
+    def __init__(self, outages: Trail) -> None:
+        self._outages = outages
         self._latest: dict[str, Event] = {}
 
     def sift(self, alerts: list[Event], loss: str | None) -> list[Event]:
@@ -22,6 +24,8 @@ class Echoes:
         # A loss of 0 only hints at NaN, so a series that does show it is worth hearing of too.
         if kind not in _NEAR_S or (kind == "nonfinite" and alert["value"] == 0):
             return False
+        if kind == "nonfinite" and alert["series"] != loss and self._outages.before((0, _moment(alert))):
+            return True
         first = self._latest.get(kind)
         if first and alert["series"] not in (loss, first["series"]) and _is_near(first, alert):
             return True

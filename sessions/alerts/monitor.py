@@ -26,7 +26,7 @@ _SPELLING_CHECK_S = 10.0
 class Monitor:
     def __init__(self, rules: Iterable[str] = ()) -> None:
         self._watchlist = Watchlist([Rule.parse(text) for text in rules])
-        self._stall, self._deadline, self._echoes = Stall(), Deadline(), Echoes()
+        self._stall, self._deadline, self._echoes = Stall(), Deadline(), Echoes(self._watchlist.outages)
         self._facts = Facts()
         self._spelling_checked = False
 
@@ -64,9 +64,11 @@ class Monitor:
             if is_samples or kind in ("progress", "output"):
                 stretch.append(event)
         alerts += self._take(stretch)
-        if not alerts:
-            return []
-        return self._echoes.sift(alerts, self._watchlist.roles.get("train_loss"))
+        if alerts:
+            alerts = self._echoes.sift(alerts, self._watchlist.roles.get("train_loss"))
+        self._watchlist.trail.trim()
+        self._watchlist.outages.trim()
+        return alerts
 
     def tick(self, now: float) -> list[Event]:
         """What only the passing of time can show. Call it about once a second, with the session's time.
@@ -93,7 +95,7 @@ class Monitor:
             self._deadline.forget()
         if self._facts.attempt != before.attempt:
             self._watchlist.restart()
-            self._echoes = Echoes()
+            self._echoes = Echoes(self._watchlist.outages)
         if kind in ("phase", "checkpoint") and event.get("time") is not None:
             found = self._stall.sign(float(event["time"]), excused=kind == "checkpoint")
             alerts = [self._at_step(alert, self.step) for alert in found]
@@ -113,7 +115,6 @@ class Monitor:
             for event in stretch:
                 with _SKIPPING_MALFORMED:
                     alerts += self._take_one(event)
-        self._watchlist.trail.trim()
         return alerts
 
     def _take_one(self, event: Event) -> list[Event]:

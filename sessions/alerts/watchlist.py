@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from mltop.sessions.alerts.detectors.base import Detector
-from mltop.sessions.alerts.detectors.divergence import EvalDivergence, Trail, TrainDivergence
+from mltop.sessions.alerts.detectors.base import Detector, Trail
+from mltop.sessions.alerts.detectors.divergence import EvalDivergence, TrainDivergence
 from mltop.sessions.alerts.detectors.pace import Rewind, Slowdown
 from mltop.sessions.alerts.detectors.resources import LowDisk, MemoryGrowth
 from mltop.sessions.alerts.detectors.spike import Spike
-from mltop.sessions.alerts.detectors.values import BrokenRule, DeadLoss, NonFinite
+from mltop.sessions.alerts.detectors.values import BrokenRule, DeadLoss, NonFinite, Outages
 from mltop.sessions.alerts.options import Rule
 from mltop.sessions.alerts.watch import Watch
 from mltop.sessions.format.events import MAX_SERIES
@@ -19,7 +19,7 @@ from mltop.sessions.model.roles import assign_roles
 
 SENSORS = "system/"
 
-_OF_THE_CURVES = ("rewind", "spike", "divergence", "overfitting")
+_OF_THE_CURVES = ("rewind", "spike", "divergence", "overfitting", "outages")
 _MEMORY_SENSOR = re.compile(r"system/[^/]+/(gpu\d+/)?memory")
 _OTHER_RANK = re.compile(r"rank\d+/")
 _STARTS_INFINITE = re.compile(r"best|min_loss", re.IGNORECASE)
@@ -29,7 +29,7 @@ class Watchlist:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.watches: dict[str, Watch] = {}
         self.roles: dict[str, str | None] = {}
-        self.trail = Trail()
+        self.trail, self.outages = Trail(), Trail()
         self.began = math.inf
         """The time of the run's first own sample."""
         self._rules = rules
@@ -95,10 +95,11 @@ class Watchlist:
             found["nonfinite"] = NonFinite(name, is_loss="loss" in name.lower() or "train_loss" in roles)
         if "train_loss" in roles:
             found |= {"dead": DeadLoss(), "spike": Spike(), "divergence": TrainDivergence(self.trail)}
+            found["outages"] = Outages(self.outages)
         elif "eval_loss" in roles:
             found["overfitting"] = EvalDivergence(self.trail)
         if name == self.counter:
-            found |= {"rewind": Rewind(), "slowdown": Slowdown("clock")}
+            found |= {"rewind": Rewind(is_loss="train_loss" in roles), "slowdown": Slowdown("clock")}
         if "latency" in roles:
             found["latency"] = Slowdown("latency")
         elif "throughput" in roles and not self.roles.get("latency"):

@@ -1,6 +1,7 @@
 """What detectors are handed, and the parts that they share."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 
 from mltop.sessions.format.events import Event, plain
 from mltop.sessions.model.series import Floats
+
+Position = tuple[int, float]
+"""0 and a time; or, in a log without times, the count of rewinds and a step."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,27 @@ class Blocks:
             start = end
             yield end - 1 - before, block
         self._held = joined[start:].copy()
+
+
+class Trail:
+    """The training loss's recent past, for other series to look back on."""
+
+    _KEPT = 2048
+
+    def __init__(self) -> None:
+        self._positions: list[Position] = []
+        self._levels: list[float] = []
+
+    def add(self, position: Position, level: float) -> None:
+        self._positions.append(position)
+        self._levels.append(level)
+
+    def before(self, position: Position) -> float | None:
+        at = bisect_left(self._positions, position)
+        return self._levels[at - 1] if at else None
+
+    def trim(self) -> None:
+        del self._positions[: -self._KEPT], self._levels[: -self._KEPT]
 
 
 def growing_size(count: int) -> int:

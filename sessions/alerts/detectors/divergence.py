@@ -1,19 +1,16 @@
 """A training loss that stays above its best, or an evaluation loss that turns upwards."""
 
 import math
-from bisect import bisect_left
 from collections import deque
 from statistics import median
 
-from mltop.sessions.alerts.detectors.base import Blocks, Calm, Points, growing_size, middle
+from mltop.sessions.alerts.detectors.base import Blocks, Calm, Points, Position, Trail, growing_size, middle
 from mltop.sessions.format.events import Event
 from mltop.sessions.text import number
 
 _SUSTAINED = 3
 # For normal noise, the median of |a - 2b + c| is this many standard deviations, whatever the slope.
 _BEND_PER_SIGMA = 0.6745 * math.sqrt(6)
-
-Position = tuple[int, float]
 
 
 class Rise:
@@ -59,27 +56,6 @@ class Rise:
         """How far noise alone might move a level: further in a long run, and while little is known of it."""
         sigmas = (2.6 + math.log(self._count) / 4) * (1 + 4 / len(self._bends))
         return sigmas * median(self._bends) / _BEND_PER_SIGMA
-
-
-class Trail:
-    """The training loss's latest levels, for the evaluation loss to look back on."""
-
-    _KEPT = 2048
-
-    def __init__(self) -> None:
-        self._positions: list[Position] = []
-        self._levels: list[float] = []
-
-    def add(self, position: Position, level: float) -> None:
-        self._positions.append(position)
-        self._levels.append(level)
-
-    def before(self, position: Position) -> float | None:
-        at = bisect_left(self._positions, position)
-        return self._levels[at - 1] if at else None
-
-    def trim(self) -> None:
-        del self._positions[: -self._KEPT], self._levels[: -self._KEPT]
 
 
 def _position(points: Points, at: int, rewinds: int) -> Position:

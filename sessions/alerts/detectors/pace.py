@@ -19,8 +19,9 @@ Measure = Literal["clock", "latency", "throughput"]
 
 
 class Rewind:
-    def __init__(self) -> None:
-        self._last_step = math.nan
+    def __init__(self, *, is_loss: bool) -> None:
+        self._is_loss = is_loss
+        self._first_step = self._last_step = math.nan
         self._since_rewind = math.inf
         self._rewound = False
 
@@ -29,9 +30,13 @@ class Rewind:
 
     def scan(self, points: Points) -> list[Event]:
         alerts = []
+        if math.isnan(self._first_step):
+            self._first_step = float(points.step[0])
         if self._rewound:
+            # Without a loss, a count that starts over is more likely a loop that the script runs again.
+            loops = not self._is_loss and points.step[0] <= self._first_step
             # Two writers that take turns would otherwise raise one at every other point.
-            if self._since_rewind > 2 and math.isfinite(self._last_step):
+            if not loops and self._since_rewind > 2 and math.isfinite(self._last_step):
                 text = f"the run went back from step {number(self._last_step)} to {number(points.step[0])}"
                 alerts.append(points.alert("rewind", 0, text))
             self._rewound, self._since_rewind = False, 0

@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 
-from mltop.sessions.alerts.detectors.base import Calm, Incidents, Points
+from mltop.sessions.alerts.detectors.base import Calm, Incidents, Points, Trail
 from mltop.sessions.alerts.options import Rule
 from mltop.sessions.format.events import Event
 from mltop.sessions.text import number, quantity
@@ -42,6 +42,28 @@ class NonFinite:
 
     def calm(self) -> Calm:
         return Calm()
+
+    def rewind(self) -> None:
+        pass
+
+
+class Outages:
+    """Raises nothing. It notes when the training loss stops being finite (1), and when it recovers (0)."""
+
+    def __init__(self, trail: Trail) -> None:
+        self._trail = trail
+        self._out = False
+
+    def scan(self, points: Points) -> list[Event]:
+        out = ~np.isfinite(points.value)
+        for at in np.flatnonzero(np.diff(out, prepend=self._out)).tolist():
+            moment = points.time[at] if np.isfinite(points.time[at]) else points.step[at]
+            self._trail.add((0, float(moment)), float(out[at]))
+        self._out = bool(out[-1])
+        return []
+
+    def calm(self) -> Calm:
+        return Calm(points=0) if self._out else Calm()
 
     def rewind(self) -> None:
         pass

@@ -88,6 +88,7 @@ def test_what_a_model_can_be_used_for(tmp_path):
     [
         ({"num_key_value_heads": 8}, 8, 131_072),
         ({"num_key_value_heads": 8, "sliding_window": 4096}, 8, 131_072),
+        ({"num_key_value_heads": 8.0, "head_dim": "128"}, 8, 131_072),
         ({"multi_query": True, "num_kv_heads": 32}, 1, 16_384),
         ({"multi_query_attention": True, "multi_query_group_num": 4}, 4, 65_536),
         ({"kv_lora_rank": 256, "qk_rope_head_dim": 32}, 32, 32 * 288 * 2),

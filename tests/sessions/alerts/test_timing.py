@@ -126,6 +126,11 @@ def test_a_resume_is_a_rewind_and_nothing_else():
     assert (alert["kind"], alert["text"]) == ("rewind", "the run went back from step 999 to 100")
 
 
+def test_without_a_loss_a_loop_that_starts_over_is_no_rewind():
+    assert alerts_of(samples({"accuracy": np.ones(8)}, [1, 2, 3, 4, 1, 2, 3, 4])) == []
+    assert kinds(alerts_of(samples({"reward": np.ones(8)}, [1, 2, 3, 4, 3, 4, 5, 6]))) == ["rewind"]
+
+
 def test_trouble_that_outlasts_a_resume_is_raised_again():
     monitor = Monitor()
     assert len(monitor.feed([header(), {"step": 1, "time": 1.0, "values": {"loss": "nan"}}])) == 1

@@ -24,6 +24,14 @@ def test_nan_everywhere_is_one_alert_on_the_loss():
     }
 
 
+def test_a_later_evaluation_of_a_dead_model_is_the_same_incident():
+    loss = np.r_[np.ones(30), np.full(500, math.nan), np.ones(500)]
+    evaluation = samples({"eval/loss": [math.nan]}, [400], [40.05])
+    assert [one["series"] for one in alerts_of(samples({"loss": loss}), evaluation)] == ["loss"]
+    evaluation = samples({"eval/loss": [math.nan]}, [900], [90.05])
+    assert [one["series"] for one in alerts_of(samples({"loss": loss}), evaluation)] == ["loss", "eval/loss"]
+
+
 def test_a_loss_that_recovers_can_alert_again():
     loss = np.ones(200)
     loss[[0, 3, 100]] = math.nan, math.inf, -math.inf

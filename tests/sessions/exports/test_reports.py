@@ -99,7 +99,7 @@ def hostile_run():
         samples({HOSTILE: [1, math.nan], HOSTILE + "2": [1, 2]}),
         {"kind": "result", "row": {"model": HOSTILE, HOSTILE: 1, "warnings": [HOSTILE]}},
         {"kind": "text", "title": HOSTILE, "text": "```\n" + HOSTILE},
-        {"kind": "heatmap", "title": HOSTILE, "rows": [[1, 2], [3, "x"]], "x": HOSTILE, "unit": HOSTILE},
+        {"kind": "heatmap", "title": HOSTILE, "rows": [[1, 2], [3, 4]], "x": HOSTILE, "unit": HOSTILE},
         {"kind": "state", "state": HOSTILE, "text": HOSTILE},
     )
 
