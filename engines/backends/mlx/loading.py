@@ -126,6 +126,8 @@ def _model_classes(config: dict[str, Any], head: bool) -> tuple[type, type]:
         def sanitize(self, weights: dict[str, Any]) -> Any:
             if "embed_tokens.weight" in weights:
                 weights = {_prefixed(name): weight for name, weight in weights.items()}
+            if config["model_type"] == "gpt2":  # mlx-lm expects the names of the first GPT-2 checkpoints
+                weights = {name.removeprefix("transformer."): weight for name, weight in weights.items()}
             kept = {name: one for name, one in weights.items() if head or not name.startswith("lm_head.")}
             return super().sanitize(kept) if hasattr(architecture, "sanitize") else kept
 
@@ -138,4 +140,7 @@ def _explain(folder: Path, error: Exception) -> InputError:
         return InputError(
             f"The checkpoint {folder} lacks lm_head.weight. Measure it with `mltop bench embed`."
         )
-    return InputError(f"The checkpoint {folder} does not fit its config.json: {cause[:200]}")
+    return InputError(
+        f"The checkpoint {folder} does not fit its config.json, as mlx-lm reads it: {cause[:120]} "
+        "If it is whole, try --backend torch."
+    )

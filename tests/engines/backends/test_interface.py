@@ -44,6 +44,13 @@ def test_steps_through_the_cache_pick_what_whole_passes_pick(backend, architectu
     assert decoder.cached_tokens() == 12 + 5
 
 
+def test_gpt2_as_transformers_saves_it(backend, tmp_path):
+    folder = tiny_model(tmp_path, "gpt2", tie_word_embeddings=True, n_ctx=2048, num_key_value_heads=2)
+    ids = torch.tensor([TOKENS])
+    loss = AutoModelForCausalLM.from_pretrained(folder)(ids, labels=ids).loss.item()
+    assert backend.decoder(folder, LoadOptions()).losses(TOKENS).mean() == pytest.approx(loss, rel=1e-4)
+
+
 def test_prompts_are_seeded_and_hold_only_ordinary_tokens(backends, tmp_path):
     decoder = backends("torch").decoder(tiny_model(tmp_path, vocab_size=640), LoadOptions())
     prompts = random_prompts(decoder, 4, 4000, seed=1)
