@@ -49,6 +49,6 @@ class Attachment:
 def _continue(earlier: Run, options: dict[str, Any]) -> Run:
     """An evaluation after training belongs with that training."""
     try:
-        return init(**options | {"name": None, "resume": earlier.path})
+        return init(**dict[str, Any](options, name=None, resume=earlier.path))
     except MltopError:  # it has been deleted meanwhile
-        return init(**options | {"resume": None})
+        return init(**dict[str, Any](options, resume=None))

@@ -168,7 +168,8 @@ class Keeper:
         minder.look_a_last_time()
         member.event("exit", member=member.stream.path.name, **details)
         if not member.stream.error:
-            minder.wait_for_recorder()
+            self._signals.clear()
+            minder.wait_for_recorder(lambda: signal.SIGINT in self._signals)
         index = read_index(member.folder)
         if not (index and index.attempt >= member.attempt and index.state in FINAL_STATES):
             member.event("state", **details)

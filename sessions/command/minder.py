@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -33,9 +34,9 @@ class Minder:
         self._over.set()
         self._thread.join(_CLOSING_S)
 
-    def wait_for_recorder(self) -> None:
+    def wait_for_recorder(self, is_hurried: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _CLOSING_S
-        while self._is_recorded() and time.monotonic() < deadline:
+        while self._is_recorded() and not is_hurried() and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def _is_recorded(self) -> bool:

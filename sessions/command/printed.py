@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from mltop.sessions.format.events import MAX_SERIES, Event, column, is_samples
-from mltop.sessions.format.layout import OUTPUT, list_streams, read_range
+from mltop.sessions.format.layout import OUTPUT, file_size, list_streams, read_range
 from mltop.sessions.joining.member import KEEPER
 from mltop.sessions.joining.roster import Peer
 from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, words
@@ -25,14 +25,18 @@ _SPELLINGS = {"learning rate": "lr", "it sec": "iterations per second", "tokens 
 class Printed:
     def __init__(self, folder: Path, offset: int, options: ReadOptions) -> None:
         self.offset = offset
-        self.behind = False
-        """Whether there is more output to read at once."""
+        self._unread: deque[tuple[int, float]] = deque()
+        """Sizes that the output has had, and when."""
         self._path = folder / OUTPUT
         self._parser = ConsoleParser(options)
         self._fed = 0.0
         self._held: deque[tuple[float, Event]] = deque()
         self._first_seen: dict[str, float] = {}
         self._recorded: Counter[str] = Counter()
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._unread)
 
     def skip_recorded(self, folder: Path, attempt: int) -> None:
         """For a recorder that replaces a dead one: it reads all the output, but records only the new."""
@@ -43,17 +47,29 @@ class Printed:
                         self._recorded.update({name: len(column(v)) for name, v in event["values"].items()})
 
     def read(self, now: float, scripts: Collection[Peer]) -> list[Event]:
-        data = read_range(self._path, self.offset, self.offset + _PIECE_BYTES)
-        self.offset += len(data)
-        self.behind = len(data) == _PIECE_BYTES
+        data, printed_at = self._next_piece(now)
         if data or now - self._fed >= _REST_S:
             self._fed = now
-            self._hold(self._parser.feed(data, now), now)
+            self._hold(self._parser.feed(data, printed_at), printed_at)
         return self._release(scripts, now if scripts else float("inf")) if self._held else []
 
     def finish(self, now: float, scripts: Collection[Peer]) -> list[Event]:
         self._hold(self._parser.finish(now), now)
         return self._release(scripts, float("inf"))
+
+    def _next_piece(self, now: float) -> tuple[bytes, float]:
+        """With the time at which it was first seen, so that a flood of output does not stretch the run."""
+        size = file_size(self._path)
+        if size > (self._unread[-1][0] if self._unread else self.offset):
+            self._unread.append((size, now))
+        if not self._unread:
+            return b"", now
+        end, seen = self._unread[0]
+        data = read_range(self._path, self.offset, min(end, self.offset + _PIECE_BYTES))
+        self.offset += len(data)
+        if self.offset >= end or not data:
+            self._unread.popleft()
+        return data, seen
 
     def _hold(self, events: Iterable[Event], now: float) -> None:
         for event in events:
