@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from mltop.engines.backends.checkpoint import position_limit, read_config, read_header, weight_files
+from mltop.engines.backends.checkpoint import position_limit, read_config
 from mltop.engines.backends.interface import LoadOptions, open_backend
 from mltop.engines.backends.tokenizer import plain_tokens
 from mltop.engines.bench.quality import WINDOW, perplexity
@@ -29,11 +29,3 @@ def score(report: Reporter, config: QuantizeConfig, folder: Path, embeds: bool) 
     text, length = plain_tokens(encoder.tokenizer, evaluation_text())[:tokens], min(window, 32)
     vectors = [encoder.encode(text[start : start + length]).tolist() for start in range(0, len(text), length)]
     return {"vectors": vectors}
-
-
-def is_headless(folder: Path) -> bool:
-    """An embedding checkpoint has no output layer, and so no perplexity."""
-    files = [path for path in weight_files(folder) if path.suffix == ".safetensors"]
-    names = [name for path in files for name in read_header(path)]
-    untied = read_config(folder).get("tie_word_embeddings") is False
-    return untied and bool(names) and not any("lm_head." in name or "embed_out." in name for name in names)

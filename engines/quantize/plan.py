@@ -15,7 +15,6 @@ from mltop.engines.bench.reports import json_text, write_report
 from mltop.engines.catalogue.describe import describe
 from mltop.engines.catalogue.fetch import fetch, split_label
 from mltop.engines.quantize.config import QuantizeConfig
-from mltop.engines.quantize.judging import is_headless
 from mltop.engines.quantize.output import check_output, staging
 from mltop.sessions.errors import InputError
 from mltop.sessions.model.table import Column, TableSpec
@@ -96,7 +95,7 @@ def _build(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -
 
 
 def _quality(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -> dict[str, Any]:
-    embeds = is_headless(source)
+    embeds = _is_headless(source)
     runner.report.phase("eval", "the quantised model")
     runner.report.progress(0, 2, "models")
     new = _run(runner, "judging:score", config, staged, embeds)
@@ -116,6 +115,14 @@ def _quality(runner: Runner, config: QuantizeConfig, source: Path, staged: Path)
         return new | {"cosine": float(cosines.mean())}
     ours, theirs = float(new["perplexity"]), float(old["perplexity"])
     return new | {"perplexity": ours, "baseline_perplexity": theirs, "perplexity_ratio": ours / theirs}
+
+
+def _is_headless(folder: Path) -> bool:
+    """An embedding checkpoint has no output layer, and so no perplexity."""
+    files = [path for path in checkpoint.weight_files(folder) if path.suffix == ".safetensors"]
+    names = [name for path in files for name in checkpoint.read_header(path)]
+    untied = checkpoint.read_config(folder).get("tie_word_embeddings") is False
+    return untied and bool(names) and not any("lm_head." in name or "embed_out." in name for name in names)
 
 
 def _refuse_if_ruined(config: QuantizeConfig, row: dict[str, Any]) -> None:
