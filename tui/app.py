@@ -20,6 +20,7 @@ from mltop.tui.screens.dashboard import Dashboard
 from mltop.tui.start import Start
 from mltop.tui.terminal.driver import TerminalDriver
 from mltop.tui.terminal.notices import notification
+from mltop.tui.terminal.typeahead import Typeahead
 from mltop.tui.theme import DARK, LIGHT, THEMES
 
 
@@ -42,6 +43,7 @@ class Mltop(App[MltopError]):
         self.set_reactive(App.theme, (DARK if settings.theme == "dark" else LIGHT).name)
         self.stylesheet.set_variables(self.get_css_variables())
         self._resized = False
+        self.typeahead = Typeahead(self, super().on_event)
 
     def get_driver_class(self) -> type[Driver]:
         return TerminalDriver
@@ -54,7 +56,14 @@ class Mltop(App[MltopError]):
         self.dashboard = self._dashboard()
         return self.dashboard
 
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            self.typeahead.add(event)
+        else:
+            await super().on_event(event)
+
     def on_mount(self) -> None:
+        self.run_worker(self.typeahead.run)
         if self.settings.keys:
             self.set_keymap(self.settings.keys)
 
@@ -86,7 +95,7 @@ class Mltop(App[MltopError]):
         """Whatever a key would do just now."""
         seen = set()
         for node, binding, enabled, _ in screen.active_bindings.values():
-            if enabled and binding.id and binding.description and binding.id not in seen:
+            if enabled and binding.id and not binding.id.startswith("list.") and binding.id not in seen:
                 seen.add(binding.id)
                 action = partial(self.run_action, binding.action, node)
                 yield SystemCommand(binding.description, f"key: {key_name(self, binding)}", action)

@@ -90,10 +90,8 @@ class User:
     async def press(self, *keys):
         for key in keys:
             await self.pilot.press(key)
+            await self.app.typeahead.drained()
             await self.pilot.pause()
-
-    async def type(self, text):
-        await self.pilot.press(*text)
 
     async def sees(self, *wanted, timeout=90):
         """Each is text on the screen, or a function that must come true."""
@@ -103,6 +101,11 @@ class User:
                 assert time.monotonic() < deadline, f"{one!r} did not appear:\n{self.text}"
                 await asyncio.sleep(0.05)
         await self.pilot.pause()
+
+    async def sees_no_more_changes(self):
+        before = None
+        while before != (before := self.text):
+            await self.pilot.pause(0.2)
 
     async def loses(self, text):
         await self.sees(lambda: text not in self.text)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mltop.sessions.format.events import Event
@@ -24,7 +25,7 @@ class Attention:
 
     def catch_up(self, main: "Snapshot") -> str:
         """What happened since the last look; said once, when the run has loaded."""
-        if main.loaded < 1 or main.problem:
+        if main.loaded < 1 or main.problem or main.path in (None, Path("-")):
             return ""
         summary = since_last_look(main, time.time()) if self._main is None else ""
         self._main = main

@@ -130,9 +130,12 @@ class Library:
         self._start, self._changed = start, changed
         self._wake = threading.Event()
         self._stopped = False
+        self._thread = threading.Thread(target=self._run, name="mltop-library", daemon=True)
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="mltop-library", daemon=True).start()
+        """May be called again."""
+        if self._thread.ident is None:
+            self._thread.start()
 
     def look_again(self) -> None:
         self._wake.set()

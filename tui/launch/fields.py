@@ -52,12 +52,6 @@ class Choice(Lines, can_focus=True):
     def on_click(self) -> None:
         self.action_turn(1)
 
-    def on_focus(self) -> None:
-        self.redraw()
-
-    def on_blur(self) -> None:
-        self.redraw()
-
 
 class Field(Widget):
     @dataclass

@@ -40,7 +40,7 @@ class ModelsPane(Listing[Offer]):
     def __init__(self, workload: str | None, values: Mapping[str, Any]) -> None:
         """`workload` and `values` are what the command line has already chosen."""
         super().__init__(id="models")
-        self.touched = False
+        self.touched = workload is not None
         self._workload, self._values = workload, values
         self._offers: list[Offer] | None = None
         self._asked: dict[str, Offer] = {}
@@ -126,6 +126,7 @@ class ModelsPane(Listing[Offer]):
         self._ask_about_current()
 
     def query_changed(self) -> None:
+        self.touched = True
         super().query_changed()
         self._ask_about_current()
 
@@ -135,12 +136,12 @@ class ModelsPane(Listing[Offer]):
 
     @work(exclusive=True, group="hub")
     async def _ask_about_current(self) -> None:
-        """The hub hears only of a model that the cursor rests on."""
+        """The hub hears only of a model that the user has put the cursor on."""
         if self.current is None or not self.current.unknown:
             return
         source = self.current.source
         await asyncio.sleep(_TYPING_PAUSE_S)
-        if self.has_focus:
+        if self.has_focus and self.touched:
             self._asked[source] = await abandonable(partial(looked_up, source))
             cursor = self.cursor
             self.rearrange()

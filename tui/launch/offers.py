@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mltop.sessions.errors import MltopError
-from mltop.sessions.text import count, number, one_line, size
+from mltop.sessions.text import DASH, count, number, one_line, size
 from mltop.tui.panes.welcome import FIRST_MODEL
 from mltop.tui.widgets.spans import Line, Span, join, wrap
 
@@ -70,22 +70,27 @@ class Offer:
                     (f" at {count(self.fit.context // 1000 * 1000 or self.fit.context)}", "muted"),
                 )
             )
-        if model.download_bytes:
-            lines.append(((f"↓ {size(model.download_bytes)} to download", "accent"),))
+        if model.download_bytes != 0:
+            amount = (
+                f"{size(model.download_bytes)} to download" if model.download_bytes else "a run downloads it"
+            )
+            lines.append(((f"↓ {amount}", "accent"),))
         limit = f"context {number(model.context_limit)}" if model.context_limit else ""
-        return [*lines, _facts(limit, " ".join(model.backends), tone="muted")]
+        return [line for line in (*lines, _facts(limit, " ".join(model.backends), tone="muted")) if line]
 
 
 def _facts(*facts: str, tone: str = "") -> Line:
-    return join(((one_line(fact), tone),) for fact in facts if fact)
+    return join(((one_line(fact), tone),) for fact in facts if fact not in ("", DASH))
 
 
 def find_offers() -> list[Offer]:
     """Reads the disk only. The model for a first try comes first, even if it has yet to be downloaded."""
+    from mltop.engines.catalogue.model import Model
     from mltop.engines.catalogue.scan import scan
     from mltop.engines.train.presets import PRESETS
 
-    found = {FIRST_MODEL: Offer(FIRST_MODEL)} | {offer.source: offer for offer in _offered(scan())}
+    first = Model(name=FIRST_MODEL, source=FIRST_MODEL, origin="hub", download_bytes=None)
+    found = {offer.source: offer for offer in _offered([first, *scan()])}
     presets = [Offer(name, preset=preset) for name, preset in PRESETS.items()]
     return sorted([*found.values(), *presets], key=lambda offer: bool(offer.problem))
 

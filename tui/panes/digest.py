@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from mltop.sessions.format.events import Event, is_alert
 from mltop.tui.panes.happenings import happenings, signature, table_lines
 from mltop.tui.widgets.lines import Lines
 from mltop.tui.widgets.spans import Line, Span, columns, width_of
@@ -11,11 +13,13 @@ from mltop.tui.widgets.spans import Line, Span, columns, width_of
 if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
 
+_RECENT_EVENTS = 60
+
 
 def result_lines(run: "Snapshot", width: int, most_rows: int) -> list[Line]:
-    """The newest rows. Columns without a role give way first, from the right."""
+    """The newest rows, in as many of the columns as fit."""
     titles, body = run.table_spec.cells(run.results[-most_rows:])
-    key_titles = {column.title for column in run.table_spec.columns if column.role} | {"Status"}
+    essential = _essential_titles(run)
     kept = list(range(len(titles)))
     while True:
         rows: list[list[Span]] = [[(titles[at], "muted") for at in kept]]
@@ -24,7 +28,16 @@ def result_lines(run: "Snapshot", width: int, most_rows: int) -> list[Line]:
         if len(kept) <= 3 or max(map(width_of, lines)) <= width:
             return lines
         droppable = [at for at in kept[1:] if titles[at] != "Status"]
-        kept.remove(max(droppable, key=lambda at: (titles[at] not in key_titles, at)))
+        kept.remove(min(droppable, key=lambda at: (essential.get(titles[at], 0), -at)))
+
+
+def _essential_titles(run: "Snapshot") -> dict[str, int]:
+    """Higher is kept longer: what tells the rows apart, and the first figure of each kind."""
+    spec = run.table_spec
+    ranks = {one.title: 1 for one in spec.columns if one.role not in (None, "round")}
+    ranks |= {one.title: 2 for role in ("speed", "memory", "quality") for one in spec.with_role(role)[:1]}
+    rounds = spec.with_role("round")
+    return ranks | {one.title: 2 for one in rounds if len({str(one.value(row)) for row in run.results}) > 1}
 
 
 def _tone(title: str, cell: str) -> str:
@@ -33,10 +46,15 @@ def _tone(title: str, cell: str) -> str:
 
 def event_lines(runs: Sequence["Snapshot"], most_rows: int) -> list[Line]:
     """The newest alerts, and the newest other events in the room that is left."""
-    found = [one for one in happenings(runs) if one.text or one.event["kind"] != "phase"]
+    recent = [replace(run, events=(*_earlier_alerts(run), *run.events[-_RECENT_EVENTS:])) for run in runs]
+    found = [one for one in happenings(recent) if one.headline]
     ranked = sorted(range(len(found)), key=lambda at: (not found[at].matters, -at))
     now = time.time()
     return table_lines([found[at].cells(now, compared=len(runs) > 1) for at in sorted(ranked[:most_rows])])
+
+
+def _earlier_alerts(run: "Snapshot") -> list[Event]:
+    return list(filter(is_alert, run.events[:-_RECENT_EVENTS]))[-_RECENT_EVENTS:]
 
 
 class Digest(Lines):

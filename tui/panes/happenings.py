@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
 
 _MOST_CHARACTERS = 4000
+# A run goes round these all night. The status line shows them.
+_ROUTINE_PHASES = ("train", "eval", "save", "rest")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,11 @@ class Happening:
     @property
     def matters(self) -> bool:
         return self.mark[1] in ("warn", "bad")
+
+    @property
+    def headline(self) -> bool:
+        """Whether it is worth one of the few lines under the charts."""
+        return self.event["kind"] != "text" and (self.event["kind"] != "phase" or bool(self.text))
 
     @property
     def order(self) -> tuple[float, float]:
@@ -47,7 +54,7 @@ class Happening:
             (self.when(now), "muted"),
             ("" if step is None else f"step {number(step)}", "muted"),
             (f"{self.mark[0]} {self.title[:18]}", f"{tone} strong" if self.matters else self.mark[1]),
-            (one_line(self.text[:300]), tone if self.mark[1] == "bad" else ""),
+            (" ".join(self.text[:400].split()), tone if self.mark[1] == "bad" else ""),
         ]
 
 
@@ -69,18 +76,32 @@ def table_lines(rows: Sequence[list[Span]]) -> list[Line]:
 
 
 def _of_run(run: "Snapshot", place: int) -> Iterator[Happening]:
-    phases = set()
-    for event in run.events:
-        if event["kind"] == "phase":
-            # A run goes back and forth between training, evaluating and saving all night.
-            phase = (str(event["name"]), str(event.get("text", "")) if event["name"] == "load" else "")
-            if phase in phases:
-                continue
-            phases.add(phase)
+    for event in _without_repeats(run.events):
         if told := _tell(event):
             mark, title, text = told
             text = printable(str(text)[:_MOST_CHARACTERS])
             yield Happening(event, place, run.created, mark, one_line(title), text)
+
+
+def _without_repeats(events: Sequence[Event]) -> list[Event]:
+    """The checkpoints of one step become one event, and a state that is told twice is kept once."""
+    kept: list[Event] = []
+    state, saved_at = None, None
+    for event in events:
+        if event["kind"] == "phase" and event["name"] in _ROUTINE_PHASES:
+            continue
+        if event["kind"] == "state":
+            before, state = state, event["state"]
+            if state == before:
+                continue
+        if event["kind"] == "checkpoint":
+            if saved_at is not None and kept[saved_at].get("step", -1) == event.get("step"):
+                names = dict.fromkeys([*str(kept[saved_at].get("name")).split(", "), str(event.get("name"))])
+                kept[saved_at] = {**kept[saved_at], "name": ", ".join(names)}
+                continue
+            saved_at = len(kept)
+        kept.append(event)
+    return kept
 
 
 def _tell(event: Event) -> tuple[Span, object, object] | None:

@@ -14,6 +14,8 @@ Hint = tuple[str, str]
 
 
 def key_name(app: App[Any], binding: Binding) -> str:
+    if getattr(app, "ascii", False) and binding.key.endswith(("left", "right", "up", "down")):
+        return binding.key
     name = app.get_key_display(Binding(binding.key, ""))
     return "enter" if binding.key == "enter" else name.replace("^", "ctrl+") if len(name) > 1 else name
 

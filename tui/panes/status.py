@@ -96,22 +96,24 @@ def _alerts(run: "Snapshot") -> Line:
 
 
 def trouble(run: "Snapshot") -> str:
-    """What the user must read before trusting the charts."""
+    """Why the run, or reading it, does not go as planned."""
     if run.problem:
         return one_line(run.problem)
     if run.state == "lost":
         return "Nothing writes to this run any more: its process or its machine is gone."
-    return one_line(run.detail) if run.state == "failed" else ""
+    return one_line(run.detail) if run.state in ("failed", "stopped", "queued") else ""
 
 
 def legend(runs: Sequence["Snapshot"], width: int) -> Line:
-    room = max(width // len(runs) - 8, 4)
+    room = max(width // len(runs) - 10, 4)
     spans = []
     for place, run in enumerate(runs):
         name = one_line(run.name or run.id)
         mark, tone = state_mark(run.state)
         label = name if len(name) <= room else f"…{name[1 - room :]}"
-        spans += [("━━ ", f"series{place}"), (f"{label} ", ""), (f"{mark}  ", tone)]
+        spans += [("━━ ", f"series{place}"), (f"{label} ", ""), (f"{mark} ", tone)]
+        spans += [(f"▲{len(run.alerts)} ", "warn")] if run.alerts else []
+        spans += [("  ", "")]
     return tuple(spans)
 
 
@@ -150,7 +152,12 @@ class StatusLine(Lines):
             return []
         notes = [legend(self._runs, width)] if len(self._runs) > 1 else []
         if text := trouble(self._runs[0]):
-            notes += wrap(text, width, "bad")[:_MOST_NOTICE_ROWS]
+            tone = (
+                "muted"
+                if self._runs[0].state in ("stopped", "queued") and not self._runs[0].problem
+                else "bad"
+            )
+            notes += wrap(text, width, tone)[:_MOST_NOTICE_ROWS]
         notes += [
             ((f"{one_line(run.name)}: {trouble(run)}", "bad"),) for run in self._runs[1:] if run.problem
         ]

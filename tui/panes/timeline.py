@@ -47,7 +47,7 @@ class Timeline(Listing[Happening]):
         return [one for one in self._all if all(word in f"{one.title} {one.text}".lower() for word in words)]
 
     def identity(self, item: Happening) -> object:
-        return id(item.event)
+        return item.run, item.order, item.title
 
     def lines(self, width: int, height: int) -> list[Line]:
         near = self.items[max(self.cursor - height, 0) : self.cursor + height]

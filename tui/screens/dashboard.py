@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
 
 _ROOMY_COLUMNS = 100
+_LISTS_WAIT_S = 2.0
+_PAINT_S = 0.15
 
 
 class Dashboard(Screen[None]):
@@ -76,7 +78,9 @@ class Dashboard(Screen[None]):
             gc.enable()
         if self._start.sources:
             self.viewer.open(self._start.sources, replay=self._start.replay)
-        self.set_timer(0.3 if self._start.sources else 0.001, self._library.start)
+            self.set_timer(_LISTS_WAIT_S, self._library.start)
+        else:
+            self._library.start()
 
     def on_unmount(self) -> None:
         self._library.stop()
@@ -111,6 +115,8 @@ class Dashboard(Screen[None]):
         if runs and self._view_wants_focus:
             self._view_wants_focus = False
             self.viewer.call_later(self.focus_view)
+        if runs and runs[0].loaded >= 1 and self.sessions.runs is None:
+            self.set_timer(_PAINT_S, self._library.start)
         basis = (self.viewer.replaying, [(run.path, run.state) for run in self.viewer.runs])
         if basis != self._hinted:
             self._hinted = basis
@@ -190,6 +196,7 @@ class Dashboard(Screen[None]):
         return action != "tab" or bool(self.viewer.runs)
 
     def action_new_run(self) -> None:
+        self.models.touched = True
         self._focus_pane(self.models)
 
     def action_sessions(self) -> None:

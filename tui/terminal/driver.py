@@ -7,6 +7,7 @@ import signal
 import termios
 import threading
 import time
+from contextlib import suppress
 from typing import IO, Any
 
 from textual.app import App
@@ -16,6 +17,7 @@ from mltop.tui.terminal.frames import Frames
 
 _CHECK_INTERVAL_S = 1.0
 _PATIENCE_S = 5.0
+_ENDINGS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 
 
 class _Forgiving(io.TextIOBase):
@@ -48,13 +50,16 @@ class TerminalDriver(LinuxDriver):
         self._file = _Forgiving(self._file)  # type: ignore[arg-type, assignment]
         self._event_loop = asyncio.get_running_loop()
         self._closed = threading.Event()
-        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
-            # Not the loop's own handlers: the loop stands still while nobody reads the output.
-            signal.signal(number, lambda *_: self._leave())
+        # Not the loop's own handlers: the loop stands still while nobody reads the output.
+        self._earlier_handlers = {
+            number: signal.signal(number, lambda *_: self._leave()) for number in _ENDINGS
+        }
         if self.input_tty:
             threading.Thread(target=self._watch_terminal, name="mltop-terminal", daemon=True).start()
 
     def write(self, data: str) -> None:
+        with suppress(OSError):
+            self.frames.resize(*os.get_terminal_size(self.fileno))
         if reduced := self.frames.reduce(data):
             super().write(reduced)
 
@@ -75,6 +80,8 @@ class TerminalDriver(LinuxDriver):
     def close(self) -> None:
         super().close()
         self._closed.set()
+        for number in _ENDINGS[1:]:  # a hang-up may still be on its way, and the way out is short
+            signal.signal(number, self._earlier_handlers[number])
 
     def _watch_terminal(self) -> None:
         """A terminal can close with no signal, and Textual then reads its end of file in a tight loop."""

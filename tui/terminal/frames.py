@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from mltop.tui.terminal.glyphs import to_ascii
 
@@ -21,6 +21,7 @@ _BACKGROUND = re.compile(r"(4|10)\d(;|$)")
 _NARROW = re.compile(
     "[ -~\xa0-\xac\xae-\u02ff\u2010-\u2027\u2039\u203a\u2190-\u22ff\u2500-\u25fc✓✗\u2800-\u28ff]*"
 )
+_UNKNOWN_SIZE = (2**16, 2**16)
 _CELLS_PER_MOVE = 4  # a shorter gap is cheaper to write again than to jump over
 
 
@@ -32,6 +33,14 @@ class Frames:
         self._rows: dict[int, tuple[list[str], list[str]]] = {}
         self._cursor: tuple[int, int] | None = None
         self._style = ""
+        self._size = _UNKNOWN_SIZE
+
+    def resize(self, columns: int, rows: int) -> None:
+        """Frames made for the old size may still come. What lies outside would pile up at the edge."""
+        size = (columns, rows) if columns and rows else _UNKNOWN_SIZE
+        if size != self._size:
+            self._size = size
+            self.forget()
 
     def forget(self) -> None:
         """Call when anything else may have changed the screen."""
@@ -59,7 +68,11 @@ class Frames:
         return f"{''.join(pieces)}\x1b[0m\x1b[{y + 1};{x + 1}H" if pieces else ""
 
     def _put(self, pieces: list[str], x: int, y: int, text: str, style: str) -> int:
+        columns, rows = self._size
+        if x >= columns or y >= rows:
+            return x
         narrow = _NARROW.fullmatch(text) is not None
+        text = text[: columns - x] if narrow else set_cell_size(text, min(cell_len(text), columns - x))
         cells = list(text) if narrow else [""] * cell_len(text)
         end = x + len(cells)
         glyphs, styles = self._rows.setdefault(y, ([], []))

@@ -62,6 +62,10 @@ class Lines(Widget):
         if (self.border_title or "", self.border_subtitle or "") != (title, subtitle):
             self.border_title, self.border_subtitle = title or None, subtitle or None
 
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        super().watch_has_focus(_has_focus)
+        self.redraw()
+
     def render_lines(self, crop: Region) -> list[Strip]:
         if self.size != self._drawn_size:
             self._lay_out(self.size)

@@ -88,6 +88,8 @@ class Listing(Searchable, Generic[Item]):
         shown = range(self.top, min(self.top + room, len(self.items)))
         self._rows = range(len(above), len(above) + len(shown))
         rows = [self._line(place, width) for place in shown]
+        if shown.stop < len(self.items) and self.cursor < shown.stop - 1 and self.CURSOR_TONE:
+            rows[-1] = ((f"↓ {len(self.items) - shown.stop + 1:,} more", "muted"),)
         if not rows:
             rows = wrap("Nothing matches." if self.query_text else self.when_empty(), width, "muted")[:room]
         return [*above, *rows, *[()] * (room - len(rows)), *below]

@@ -67,9 +67,6 @@ class Searchable(Lines, can_focus=True):
         self._set_typing(True)
         self.set_query(self.query_text + one_line(event.text).strip())
 
-    def on_focus(self) -> None:
-        self.redraw()
-
     def on_blur(self) -> None:
         self.stop_typing()
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 import time
 from functools import partial
@@ -107,7 +108,7 @@ async def test_a_replay_cuts_every_pane_at_its_moment():
         assert "no step for a while" not in user.text
         await user.press("6")
         await user.sees("early")
-        assert "later\n" not in user.text.replace(" ", "\n").replace("later\nmatch", "")
+        assert "│ later" not in user.text
         await user.press("end")
         await user.sees("│ later", "✓ finished", "▲ 2 alerts")
         await user.press("r")
@@ -177,6 +178,22 @@ async def test_sessions_are_filtered_renamed_and_deleted_after_asking():
         await user.press("y")
         await user.sees(lambda: not doomed.exists(), lambda: "kept" in user.status)
         assert kept.exists()
+
+
+@piloted
+async def test_sessions_sort_and_no_more_than_eight_are_selected():
+    for place in range(9):
+        write_session(f"run-{place}", *training(9, rate=place), state("finished", 9), created=CREATED + place)
+
+    def listed():
+        return re.findall(r"[✓◉] run-(\d)", user.text)
+
+    async with dashboard() as user:
+        await user.sees("Loss", lambda: listed() == list("876543210"))
+        await user.press("9", "s")
+        await user.sees("by name", lambda: listed() == list("012345678"))
+        await user.press("home", *["space"] * 9)
+        await user.sees("8 selected", "At most 8 runs")
 
 
 @piloted

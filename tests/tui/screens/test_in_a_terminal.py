@@ -9,6 +9,8 @@ from tests.support.dashboard import alert, append, state, training, write_sessio
 from tests.support.models import shared_model
 from tests.support.terminal import Terminal
 
+NOTIFICATION = re.compile(rb"\x07[^\x07]{0,30}mltop going")
+
 
 def test_a_new_user_benchmarks_a_model_and_trains_by_keyboard(tmp_path):
     model = shared_model()
@@ -38,19 +40,45 @@ def test_a_new_user_benchmarks_a_model_and_trains_by_keyboard(tmp_path):
             mltop("stop", "last", code=None)
 
 
+def test_a_plug_in_is_launched_paused_stopped_and_resumed(probe):
+    with Terminal(MLTOP, env={"HF_HUB_OFFLINE": "1"}) as terminal:
+        terminal.wait_for("○ SmolLM2-135M")
+        terminal.press("enter", "left", "left")
+        terminal.wait_for("$ mltop probe")
+        terminal.press("down", "0", "down", "0.05", "enter")
+        terminal.wait_for("Loss")
+        for keys, word in (("p", "‖ paused"), ("p", "● running"), ("xy", "■ stopped"), ("py", "● running")):
+            terminal.press(*keys)
+            terminal.wait_for(lambda screen, word=word: word in screen.splitlines()[0])
+        terminal.process.terminate()
+        assert terminal.wait() == 0
+        assert b"\x1b[?1049l" in terminal.received and "probe is still running" in terminal.text
+
+
 def test_a_finished_run_is_silent_and_a_new_alert_rings():
     folder = write_session("going", *training(50), alert(10))
     with Terminal(MLTOP, "watch", folder) as terminal:
         terminal.wait_for("Loss")
-        assert b"\x07" not in terminal.received
+        assert not NOTIFICATION.search(terminal.received)
         append(folder, alert(50, "stall"), state("finished", 50))
         terminal.wait_for("going: stall")
-        assert b"\x07\x1b" in terminal.received
+        assert len(NOTIFICATION.findall(terminal.received)) == 1
         terminal.wait_for(lambda screen: "going: stall" not in screen)
         terminal.read(3)
         sent = len(terminal.received)
         terminal.read(3)
         assert len(terminal.received) == sent
+
+
+def test_keys_that_arrive_together_act_as_if_typed_one_by_one():
+    write_session("decode", *training(50), state("finished", 50), created=1)
+    write_session("newest", *training(50), state("finished", 50))
+    with Terminal(MLTOP, "watch", "last") as terminal:
+        terminal.wait_for("decode")
+        terminal.press("9/decode\r")
+        assert "Delete" not in terminal.wait_for("mltop  decode")
+        terminal.press("n/tiny\r\x1b[B\x1b[B\x1b[B77")
+        terminal.wait_for("$ mltop train --preset tiny --steps 77")
 
 
 def test_a_plain_terminal_gets_ascii_and_no_colour():
@@ -61,7 +89,7 @@ def test_a_plain_terminal_gets_ascii_and_no_colour():
         terminal.wait_for(lambda screen: "q quit" in screen.splitlines()[23])
         terminal.press("?")
         terminal.wait_for("Anywhere")
-        assert "cafe" in terminal.text or b"cafe" in terminal.received
+        assert b"cafe" in terminal.received
         assert terminal.received.isascii()
         assert not re.search(rb"[34]8;[25];", terminal.received)
 

@@ -42,6 +42,14 @@ def test_only_changed_cells_are_sent():
     assert "step 4,127 of 20,000" in frames.reduce(piece(0, 0, "step 4,127 of 20,000", STYLES[2]))
 
 
+def test_a_frame_for_a_larger_screen_leaves_nothing_behind():
+    frames, screen = Frames(), pyte.Screen(6, 2)
+    frames.resize(6, 2)
+    for frame in (piece(0, 1, "a b c d e") + piece(0, 5, "below"), piece(0, 1, "x y z ")):
+        pyte.Stream(screen).feed(frames.reduce(frame))
+    assert screen.display == ["      ", "x y z "]
+
+
 def test_anything_but_a_frame_passes_unchanged():
     assert Frames().reduce("\x1b[?1049h") == "\x1b[?1049h"
 
