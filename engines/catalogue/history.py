@@ -63,4 +63,7 @@ def _figure(spec: TableSpec, row: Row) -> str:
     if column is None:
         return "done"
     text = quantity(column.value(row), column.unit)
-    return text if column.unit else f"{one_line(column.title).lower()} {text}"
+    if column.unit:
+        return text
+    title = one_line(column.title).lower()
+    return f"{text} {title.rpartition(' ')[2]}" if title.endswith("/s") else f"{title} {text}"

@@ -9,7 +9,7 @@ import numpy as np
 from mltop.sessions.alerts.detectors.base import Calm, Detector, Points
 from mltop.sessions.format.events import Event
 
-_MOST_WAITING = 128
+_MOST_WAITING = 256
 _MOST_AT_ONCE = 2**16  # bounds the detectors' working arrays
 
 

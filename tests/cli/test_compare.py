@@ -1,4 +1,5 @@
 import json
+import re
 
 from tests.support.commands import mltop
 from tests.support.models import shared_model
@@ -13,6 +14,7 @@ def test_real_benchmarks_their_export_and_the_gate(tmp_path):
     assert "second SOURCE" in mltop("compare", "once", code=2).stderr
     [model] = json.loads(mltop("models", shared_model(), "--json").stdout)
     assert model["last_result"]["session"] == once["id"]
+    assert re.fullmatch(r"decode [\d,.]+ \w+/s", model["last_result"]["text"])
 
     def with_five_passes(name, factor):
         results = [
