@@ -7,14 +7,15 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
 from textual.app import App, ComposeResult
 
+from benchmarks.verdicts import at_most, scratch
 from mltop.sessions.model.series import Floats, Series, SeriesBuffer
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.tui.charts.state import ChartState
@@ -67,13 +68,17 @@ class Bench(App[None]):
 
 
 def moves(view: Overview, run: Snapshot) -> dict[str, list[Callable[[], None]]]:
-    """In order: the pans and crosshair moves happen at a tenth of the run, and the seeks on all of it."""
+    """In order: the pans and crosshair moves happen at an eighth of the run, and the seeks on all of it."""
+
+    def seek(moment: float) -> None:
+        view.show([run.at_time(moment)])
+
     moments = np.random.default_rng(1).uniform(0, run.end_time or 0, 20).tolist()
     return {
         "zoom": [lambda: view.action_zoom(0.5)] * 20 + [lambda: view.action_zoom(2)] * 17,
         "pan": [lambda: view.action_pan(0.25)] * 10 + [lambda: view.action_pan(-0.25)] * 10,
         "crosshair": [lambda: view.action_cursor(-1)] * 20,
-        "seek": [view.action_reset, *(lambda at=at: view.show([run.at_time(at)]) for at in moments)],  # type: ignore[misc]
+        "seek": [view.action_reset, *(partial(seek, moment) for moment in moments)],
     }
 
 
@@ -89,15 +94,14 @@ async def measure(run: Snapshot, title: str) -> None:
             app.view.state.change_x(axis=axis)
             for name, actions in moves(app.view, run).items():
                 times = [app.time_ms(action) for action in actions]
-                verdict = "met" if max(times) < TARGET_MS else "missed"
-                figures = f"median {median(times):5.1f} ms, worst {max(times):5.1f} ms"
-                print(f"  {name:9} by {axis}  {figures}  under {TARGET_MS} ms: {verdict}")
+                what = f"{name} by {axis}, the worst of {len(times)} (median {median(times):.1f} ms)"
+                at_most(what, max(times), TARGET_MS, " ms")
 
 
 def main() -> None:
     for rewinds in (0, 10, 2000):
-        with TemporaryDirectory() as folder:
-            asyncio.run(measure(make_run(Path(folder), rewinds), f"{STEPS:,} steps, {rewinds:,} rewinds"))
+        with scratch() as folder:
+            asyncio.run(measure(make_run(folder, rewinds), f"{STEPS:,} steps, {rewinds:,} rewinds"))
 
 
 if __name__ == "__main__":

@@ -37,11 +37,12 @@ def value_range(
     low, mean, high = np.array([columns.low, columns.mean, columns.high])[:, chosen].clip(-_HUGE, _HUGE)
     # A slow step in every few hundred is in every column of a long run, but leaves the mean near the low.
     usual = np.minimum(high, mean + _SKEW * (mean - low))
-    found = transform(np.array([low, usual, high]), log=log)
+    found = transform(np.array([low, mean, usual, high]), log=log)
     found = found[:, np.isfinite(found[-1])]
     if not found.size:
         return None
-    low, usual, high = np.where(np.isfinite(found), found, found[-1])
+    # On a log axis, the next figure up stands in for one that is not positive.
+    low, _, usual, high = np.minimum.accumulate(np.where(np.isfinite(found), found, np.inf)[::-1])[::-1]
     whole = float(low.min()), float(high.max())
     if outliers or len(high) <= _REACH + 1:
         return whole
@@ -92,7 +93,13 @@ def with_room_to_grow(extent: Window, *, young: bool, end: float | None = None) 
 def snug(extent: Window) -> Window:
     """The span for a run that has ended: from 0 if it starts close to that, and never empty."""
     low, high = extent
-    if high <= low:
-        margin = max(1.0, abs(low) * 1e-9)
-        return low - margin, high + margin
-    return (0.0 if 0 < low <= 0.1 * high else low), high
+    return not_empty((0.0 if 0 < low <= 0.1 * high else low, high))
+
+
+def not_empty(window: Window) -> Window:
+    """Wide enough for floating point to tell its columns apart."""
+    low, high = window
+    least = max(abs(low), abs(high)) * 1e-12
+    if high - low > max(least, 1e-100):
+        return window
+    return low - max(least, 1.0), high + max(least, 1.0)

@@ -15,7 +15,8 @@ SAMPLE = "sample"
 Window = tuple[float, float]
 
 _KNOTS = 128
-_FAR = 1e15
+_REACH = 1000
+_HUGE = 1e290
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _knots(
         left, right = np.searchsorted(np.fmax.accumulate(target[chosen]), window or ())
         around = chosen[max(left - 1, 0)], chosen[min(right, len(chosen) - 1)]
         chosen = np.union1d(chosen, _spread(pieces, *around))
-    chosen = chosen[np.isfinite(target[chosen])]
+    chosen = chosen[np.abs(target[chosen]) < _HUGE]
     return (source[chosen], np.maximum.accumulate(target[chosen])) if len(chosen) else None
 
 
@@ -99,7 +100,10 @@ def _spread(pieces: Pieces, first: int, last: int) -> Ints:
 
 def _extended(steps: Floats, positions: Floats) -> tuple[Floats, Floats]:
     """Steps that the guide has not logged go on at its average rate."""
-    if steps[-1] <= steps[0] or positions[-1] <= positions[0]:
+    if steps[-1] <= steps[0] or positions[-1] <= positions[0] or steps[-1] - steps[0] > _HUGE:
         return steps, positions
-    rate = (positions[-1] - positions[0]) / (steps[-1] - steps[0])
-    return np.append(steps, steps[-1] + _FAR), np.append(positions, positions[-1] + _FAR * rate)
+    return _further(steps), _further(positions)
+
+
+def _further(knots: Floats) -> Floats:
+    return np.append(knots, knots[-1] + (knots[-1] - knots[0]) * _REACH)

@@ -71,7 +71,7 @@ class Flagging:
             sides = [(x, padded) for x, padded in sides if area.left <= x <= area.right - size]
             free = [(x, padded) for x, padded in sides if not self._taken[y, x : x + size].any()]
             if free:
-                x, padded = max(free, key=lambda side: self._grid.is_blank(side[0], y, size))
+                x, padded = max(free, key=lambda side: self._grid.holds_only(" ", side[0], y, size))
                 self._grid.write(x, y, padded, ink)
                 self._taken[y, x - 1 : x + size + 1] = True
 

@@ -119,7 +119,7 @@ def draw_y_axis(grid: Grid, area: Area, labels: dict[int, str]) -> None:
     x = area.left - 1
     grid.fill(x, area.top, 1, grid.height - 1 - area.top, "│", inks.BORDER)
     for row, label in labels.items():
-        grid.write(x - len(label), area.top + row, label, inks.MUTED)
+        grid.write(x - len(label), area.top + row, label if len(label) < x else "", inks.MUTED)
         grid.write(x, area.top + row, "┤", inks.BORDER)
 
 

@@ -99,8 +99,8 @@ class Grid:
         blank = self.codes[area] == BLANK
         self.codes[area][blank], self.inks[area][blank] = ord(char), ink
 
-    def is_blank(self, x: int, y: int, width: int) -> bool:
-        return bool((self.codes[y, x : x + width] == BLANK).all())
+    def holds_only(self, char: str, x: int, y: int, width: int) -> bool:
+        return bool((self.codes[y, x : x + width] == ord(char)).all())
 
     def spans(self, y: int) -> Iterator[Span]:
         row = self.inks[y]

@@ -9,7 +9,7 @@ import numpy as np
 from mltop.sessions.model.series import Floats
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.plotting.columns import Columns, reduce
-from mltop.sessions.plotting.limits import opening_value, snug, value_range, with_room_to_grow
+from mltop.sessions.plotting.limits import not_empty, opening_value, snug, value_range, with_room_to_grow
 from mltop.sessions.plotting.pieces import Pieces, split
 from mltop.sessions.plotting.rulers import SAMPLE, Ruler, Window, ruler_on
 from mltop.sessions.plotting.smoothing import smooth, suited_weight
@@ -74,9 +74,9 @@ def place(plot: LinePlot, options: XOptions) -> Placement:
     extent = _extent(axis, traces, runs)
     growing = [run for run in runs if _is_growing(run)]
     whole = _roomy(axis, extent, growing[0]) if growing else snug(extent)
-    window = options.window if linked and options.window else whole
+    window = not_empty(options.window) if linked and options.window else whole
     if linked and options.following:
-        window = _followed(window, extent[1])
+        window = not_empty(_followed(window, extent[1]))
     return Placement(axis, traces, extent, whole, window, bool(growing), options.cursor if linked else None)
 
 

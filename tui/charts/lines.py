@@ -117,12 +117,13 @@ def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
             grid, "No positive values" if positive else "No finite values" if anything else "No data here"
         )
     else:
-        if plot.limit:
-            _draw_limit(
-                grid, area, float(scale.row_of(np.array(plot.limit))), quantity(plot.limit, plot.unit)
-            )
+        limit_row = math.floor(scale.row_of(np.array(plot.limit))) if plot.limit else None
+        if limit_row is not None and 0 <= limit_row < area.height:
+            grid.fill(area.left, area.top + limit_row, area.width, 1, "╌", inks.WARNING)
         several = len({layer.colour for layer in drawn.layers}) > 1
         Strokes(grid, area, scale, marked=look.colourless and several).draw(drawn.layers)
+        if limit_row is not None:
+            _name_limit(grid, area, limit_row, f" limit {quantity(plot.limit, plot.unit)} ")
     for layer in drawn.layers:
         flagging.flag_nonfinite(layer)
     for layer in drawn.layers:
@@ -131,19 +132,14 @@ def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
     flagging.label()
 
 
-def _draw_limit(grid: Grid, area: Area, row: float, text: str) -> None:
-    """One that is far above the chart is named in the corner, where a level leaves room."""
-    if 0 <= row < area.height:
-        grid.fill(area.left, area.top + int(row), area.width, 1, "╌", inks.WARNING)
-        grid.write(area.left + 1, area.top + int(row), f" limit {text} ", inks.WARNING, area.right)
-    elif row < 0:
-        grid.write(
-            max(area.right - len(text) - 7, area.left),
-            area.bottom - 1,
-            f"limit {text}",
-            inks.MUTED,
-            area.right,
-        )
+def _name_limit(grid: Grid, area: Area, row: int, text: str) -> None:
+    """On its line, or else in the corner, where a level leaves room; never over data."""
+    if len(text) >= area.width:
+        return
+    if 0 <= row < area.height and grid.holds_only("╌", area.left + 1, area.top + row, len(text)):
+        grid.write(area.left + 1, area.top + row, text, inks.WARNING)
+    elif grid.holds_only(" ", area.right - len(text), area.bottom - 1, len(text)):
+        grid.write(area.right - len(text), area.bottom - 1, text, inks.MUTED)
 
 
 def _notes(plot: LinePlot, drawn: Drawn, options: YOptions) -> list[str]:
@@ -189,7 +185,7 @@ def _draw_events(grid: Grid, plot: LinePlot, drawn: Drawn, cursor: int | None) -
     )
     for cell, index in found.items():
         glyph, ink = moments.glyph(index)
-        if roomy or (ink != inks.DIM and grid.codes[area.bottom, area.left + cell] == ord("─")):
+        if roomy or (ink != inks.DIM and grid.holds_only("─", area.left + cell, area.bottom, 1)):
             grid.write(area.left + cell, area.bottom, glyph, ink)
     if roomy and cursor is not None and cursor in found:
         text, x = f" {moments.describe(found[cursor])} ", area.left + cursor + 1

@@ -1,4 +1,4 @@
-"""Upright bars in eighths of a cell, for histograms and benchmarks. They rise from the bottom border."""
+"""Upright bars in eighths of a cell, for histograms and benchmarks."""
 
 import numpy as np
 
@@ -10,8 +10,8 @@ _EIGHTHS = np.array([0, *map(ord, "▁▂▃▄▅▆▇█")], np.uint32)
 
 
 def upright_scale(top: float, rows: int, unit: str = "") -> Scale:
-    """Its last row, which holds 0, is the border's."""
-    scale = round_scale((0, top), rows + 1, unit)
+    """Its last row, which holds 0, is the border's. A bar that fills a row has reached that row's label."""
+    scale = round_scale((0, min(top, 1e299) * (1 + 0.4 / rows)), rows + 1, unit)
     return Scale(
         scale.low,
         scale.high,
@@ -24,7 +24,7 @@ def upright_scale(top: float, rows: int, unit: str = "") -> Scale:
 def uprights(values: Floats, scale: Scale) -> Codes:
     """A column of cells for each value. Nothing above 0 vanishes."""
     rows = scale.rows - 1
-    eighths = np.maximum(np.round((rows - scale.row_of(values)) * 8), values > 0)
+    eighths = np.maximum(np.round(values.clip(0, scale.high) / scale.high * rows * 8), values > 0)
     filled = eighths - 8 * np.arange(rows - 1, -1, -1)[:, None]
     codes: Codes = _EIGHTHS[filled.clip(0, 8).astype(np.int64)]
     return codes

@@ -73,8 +73,10 @@ class SeriesList(Listing[Item]):
     def show(self, runs: Runs) -> None:
         self._runs, known = runs, [list(run.series) for run in runs]
         if known != self._known:
-            self._known = known
+            first_look, self._known = not self.items, known
             self.rearrange()
+            if first_look and runs and (loss := runs[0].roles.get("train_loss")):
+                self.point_at(Item(group_of(loss), loss))
             self._leave_heading(1)
         self.redraw()
 

@@ -1,5 +1,6 @@
 """Builds the line plots of one run, or of several overlaid."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -113,7 +114,8 @@ def _traces(runs: Runs, pick: Callable[[Snapshot], Series | None], colour: int) 
 def shared_limit(traces: Sequence[Trace]) -> float | None:
     """Only one that holds for every trace."""
     limits = {trace.run.limits.get(trace.series.name) for trace in traces}
-    return limits.pop() if len(limits) == 1 else None
+    limit = limits.pop() if len(limits) == 1 else None
+    return limit if limit and 0 < limit < math.inf else None
 
 
 def _in_unit(series: Series | None, unit: str) -> Series | None:

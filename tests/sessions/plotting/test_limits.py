@@ -47,6 +47,9 @@ def test_a_rare_flag_is_shown():
 def test_a_log_range_passes_over_zero_and_nan():
     assert shown([100, 0, 10, np.nan], log=True) == (1, 2)
     assert shown([np.nan, -1], log=True) is None
+    low, high = shown(np.arange(80_000) % 100 == 0, log=True)
+    assert low == pytest.approx(-2, abs=0.2)
+    assert low < high <= 0
 
 
 def test_the_x_axis_grows_in_few_steps_up_to_the_last():

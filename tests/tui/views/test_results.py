@@ -83,6 +83,10 @@ def test_lying_bars_are_medians_in_proportion():
 def test_standing_bars_have_a_legend_and_values_and_turn_to_the_next_measure():
     plot, state = bar_plots([TWO_MODELS])[0], ChartState()
     assert all(text in str(picture(plot, (80, 20))) for text in ("■ big", "■ small", " 40 ", "OOM", " 64 "))
+    bars = picture(plot, (80, 30))
+    assert (bars.codes[:, 50:] == ord("█")).sum(axis=0).max() / (bars.codes == ord("█")).sum(
+        axis=0
+    ).max() == pytest.approx(0.75, abs=0.04)
     state.change_y(plot.key, form=1)
     assert "1 GiB" in str(picture(plot, (80, 20), state))
 
