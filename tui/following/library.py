@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _CHECK_INTERVAL_S = 2.0
 _CPU_SHARE = 0.002
+_LONGEST_LIVE_WAIT_S = 15
+_LONGEST_WAIT_S = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +156,8 @@ class Library:
             if runs != known and not self._stopped:
                 known = runs
                 self._changed(runs)
-            due = time.monotonic() + cost_s / _CPU_SHARE
+            longest_s = _LONGEST_LIVE_WAIT_S if any(run.active for run in runs) else _LONGEST_WAIT_S
+            due = time.monotonic() + min(cost_s / _CPU_SHARE, longest_s)
             while not self._wake.wait(_CHECK_INTERVAL_S):
                 if time.monotonic() >= due or self._stamp() != stamp:
                     break

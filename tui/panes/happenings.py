@@ -86,14 +86,15 @@ def _of_run(run: "Snapshot", place: int) -> Iterator[Happening]:
 def _without_repeats(events: Sequence[Event]) -> list[Event]:
     """The checkpoints of one step become one event, and a state that is told twice is kept once."""
     kept: list[Event] = []
-    state, saved_at = None, None
+    state: object = None
+    saved_at: int | None = None
     for event in events:
         if event["kind"] == "phase" and event["name"] in _ROUTINE_PHASES:
             continue
         if event["kind"] == "state":
-            before, state = state, event["state"]
-            if state == before:
+            if state == event["state"]:
                 continue
+            state = event["state"]
         if event["kind"] == "checkpoint":
             if saved_at is not None and kept[saved_at].get("step", -1) == event.get("step"):
                 names = dict.fromkeys([*str(kept[saved_at].get("name")).split(", "), str(event.get("name"))])

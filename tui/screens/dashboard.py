@@ -68,7 +68,7 @@ class Dashboard(Screen[None]):
             self.viewer.stage.welcome.say("Opening…")
         else:
             self.models.focus()
-        self._arrange()
+        self._fit_sidebar()
         self.call_after_refresh(self._begin)
 
     def _begin(self) -> None:
@@ -120,7 +120,7 @@ class Dashboard(Screen[None]):
         basis = (self.viewer.replaying, [(run.path, run.state) for run in self.viewer.runs])
         if basis != self._hinted:
             self._hinted = basis
-            self._arrange()
+            self._fit_sidebar()
             self.refresh_bindings()
 
     def on_viewer_failed(self, message: Viewer.Failed) -> None:
@@ -152,12 +152,12 @@ class Dashboard(Screen[None]):
             self.call_after_refresh(self.app.simulate_key, event.key)
 
     def on_descendant_focus(self) -> None:
-        self._arrange()
+        self._fit_sidebar()
 
     def on_resize(self, event: events.Resize) -> None:
-        self._arrange()
+        self._fit_sidebar()
 
-    def _arrange(self) -> None:
+    def _fit_sidebar(self) -> None:
         """On a narrow screen the charts take the sidebar's room while they have the keys."""
         in_sidebar = self.focused in (self.models, self.sessions)
         showing = bool(self.viewer.runs) or self._view_wants_focus
@@ -207,7 +207,7 @@ class Dashboard(Screen[None]):
         if self.maximized is None:
             self._sidebar.display = True
         self.focus_next() if direction > 0 else self.focus_previous()
-        self._arrange()
+        self._fit_sidebar()
 
     async def action_tab(self, name: str) -> None:
         self.minimize()
@@ -264,10 +264,8 @@ class Dashboard(Screen[None]):
                 self.notify(outcome, markup=False, timeout=3)
         except (MltopError, OSError) as error:
             self.notify(one_line(error), severity="error", markup=False, timeout=8)
-        if (
-            any(run.path is not None and not run.path.exists() for run in self.viewer.runs)
-            and action == "delete"
-        ):
+        shown = {run.path for run in self.viewer.runs}
+        if action == "delete" and any(run.path in shown and not run.path.exists() for run in runs):
             self._opened = False
             self.viewer.open([])
         self._library.look_again()

@@ -7,7 +7,7 @@ letters after `/` would run as commands instead of going into the filter.
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from textual.app import App
 from textual.events import Event
@@ -24,7 +24,7 @@ class Typeahead:
     def add(self, event: Event) -> None:
         self._waiting.put_nowait(event)
 
-    async def run(self) -> None:
+    async def run(self) -> NoReturn:
         while True:
             self._app.call_later(self._deliver, await self._waiting.get())
             # Once for the key to bubble up, and once for the focus or the dialog that it brings.

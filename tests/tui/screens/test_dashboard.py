@@ -241,6 +241,16 @@ async def test_a_narrow_screen_gives_the_charts_the_sidebars_room():
 
 
 @piloted
+async def test_the_charts_are_whole_after_every_resize():
+    async with dashboard(finished("past")) as user:
+        await user.sees("Loss")
+        for size in ((120, 36), (200, 60), (120, 40), (80, 24)):
+            await user.pilot.resize_terminal(*size)
+            await user.sees_no_more_changes()
+            assert len({user.text.count(corner) for corner in "╭╮╰╯"}) == 1, user.text
+
+
+@piloted
 async def test_a_session_that_vanishes_keeps_its_charts():
     folder = write_session("going", *training(10), created=time.time())
     async with dashboard(folder) as user:
