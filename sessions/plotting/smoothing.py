@@ -8,7 +8,7 @@ from mltop.sessions.plotting.pieces import Pieces
 
 WEIGHTS = (0.0, 0.6, 0.9, 0.99, 0.999)
 
-_POINTS_A_COLUMN = (1.5, 4, 40, 400)  # from which each weight after the first is the default
+_POINTS_A_COLUMN = (0.8, 4, 40, 400)  # from which each weight after the first is the default
 _MEMORY = 12  # in time constants: what came before weighs under 1e-5
 
 
@@ -22,9 +22,10 @@ def suited_weight(columns: Columns) -> float:
 
 @np.errstate(over="ignore")
 def _is_noisy(columns: Columns) -> bool:
-    """Whether most columns are taller than the trend explains. A learning rate's are not."""
-    heights, rises = (columns.high - columns.low)[1:], np.abs(columns.mean[1:] - columns.mean[:-1])
-    return bool(2 * np.count_nonzero(heights > 1.1 * rises) > np.count_nonzero(columns.finite > 1))
+    """Whether the curve keeps turning, or its columns are taller than its trend explains."""
+    heights, rises = (columns.high - columns.low)[1:], columns.mean[1:] - columns.mean[:-1]
+    turns = np.count_nonzero(np.sign(rises[1:]) * np.sign(rises[:-1]) < 0)
+    return bool(3 * turns > len(rises) or 2 * np.count_nonzero(heights > 1.1 * np.abs(rises)) > len(rises))
 
 
 def smooth(series: Series, pieces: Pieces, columns: Columns, weight: float) -> Floats:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from mltop.sessions.text import DASH
 from mltop.tui.charts import inks
 from mltop.tui.charts.captions import axis_heading, position_text, reading, summary
 from mltop.tui.charts.frame import Entry, Look, legend_lines, title_room
@@ -93,7 +94,9 @@ def _entries(plot: LinePlot, figures: list[Phrase]) -> list[Entry]:
     entries = []
     for colour, pairs in groupby(zip(plot.traces, figures, strict=True), lambda pair: pair[0].colour):
         (trace, first), *others = pairs
-        rest = [span for _, phrase in others for span in ((" eval ", inks.MUTED), *phrase)]
+        rest = [
+            span for _, phrase in others if phrase[0][0] != DASH for span in ((" eval ", inks.MUTED), *phrase)
+        ]
         entries.append(Entry(colour, trace.label, first + rest))
     return entries
 
@@ -113,4 +116,4 @@ def _legend(entries: list[Entry], look: Look, size: tuple[int, int]) -> list[Phr
 
 
 def _unnamed(entries: list[Entry], look: Look) -> list[Phrase]:
-    return [entry.phrase(look, 0) for entry in entries]
+    return [entry.phrase(look, 0) for entry in entries if any(text != DASH for text, _ in entry.figures)]

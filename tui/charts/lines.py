@@ -46,9 +46,10 @@ class Drawn:
     scale: Scale | None
 
     def cell_of(self, position: float) -> int:
-        return (
-            math.floor(column_of(position, self.placement.window, self.area.width * ACROSS) + 0.5) // ACROSS
-        )
+        """Outside the window, -1 or the width."""
+        dots = self.area.width * ACROSS
+        dot = min(max(column_of(position, self.placement.window, dots), -1), dots)
+        return math.floor(dot + 0.5) // ACROSS
 
     def position_of(self, cell: float) -> float:
         low, high = self.placement.window
@@ -162,7 +163,7 @@ def _notes(plot: LinePlot, drawn: Drawn, options: YOptions) -> list[str]:
 def _draw_x_axis(grid: Grid, drawn: Drawn) -> None:
     axis, window, area = drawn.placement.axis, drawn.placement.window, drawn.area
     unit, least = (CLOCK, 0) if axis == "time" else ("", 1 if window[1] - window[0] >= 2 else 0)
-    ticks = linear_ticks(window, max(area.width // 10, 2), unit, least)
+    ticks = linear_ticks(window, min(max(area.width // 10, 2), 10), unit, least)
     widest = max((len(label) for _, label in ticks), default=0)
     if (widest + 4) * (len(ticks) - 1) > area.width:
         ticks = linear_ticks(window, max(area.width // (widest + 4), 1), unit, least)

@@ -40,7 +40,7 @@ class Strokes:
             dots.dash()
             self._paste(self._glyphs(dots, layer), layer)
         self._draw_curves(solid, bold=len(smoothed) == 1 and self._area.height > 8 and not self._grid.ascii)
-        for layer in counted:
+        for layer in (layer for layer in counted if layer in solid or not layer.columns.joined.any()):
             self._draw_points(layer)
         for layer in solid if self._marked and not self._grid.ascii else ():
             self._draw_markers(layer)

@@ -131,7 +131,7 @@ class ChartView(Widget):
             if child not in regions and child.has_focus:
                 self.focus()
             child.display = child in regions
-        self.refresh(layout=True)
+            child.refresh(layout=True)  # only a child's request clears this widget's cached arrangement
 
     def focus(self, scroll_visible: bool = True) -> Self:
         """Goes to the first child that takes it."""

@@ -50,6 +50,18 @@ def test_charts_fill_the_pane_and_the_main_one_is_largest(size, count):
 
 
 @piloted
+async def test_charts_follow_a_resize():
+    app = ViewApp(Overview, training())
+    async with app.shown((120, 36)) as pilot:
+        for size in ((120, 30), (200, 60), (50, 9), (120, 36)):
+            await pilot.resize_terminal(*size)
+            await pilot.pause()
+            await pilot.pause()
+            assert sum(chart.region.area for chart in app.view.charts if chart.display) == size[0] * size[1]
+            assert app.text().endswith("╯")
+
+
+@piloted
 async def test_zoom_pan_and_crosshair_are_linked():
     app = ViewApp(Overview, training())
     async with app.shown((120, 36)) as pilot:
