@@ -8,6 +8,7 @@ import csv
 import gzip
 import io
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -35,7 +36,7 @@ _MARKS = (
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 60
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,. '])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
-_SPELLINGS = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+_SPELLINGS = str.maketrans({"\u2212": "-", "\u2019": "'"})
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -112,7 +113,7 @@ def open_text(path: Path | str) -> TextIO:
 
 def parse_number(cell: str, *, decimal_comma: bool = False) -> float | None:
     """A number as a spreadsheet shows it, or None. With `decimal_comma`, 1,234 is a little over 1."""
-    text = cell.translate(_SPELLINGS).strip()
+    text = (cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(_SPELLINGS)).strip()
     if (grouped := _GROUPED.fullmatch(text)) and not re.match(r"[-+]?0", text):
         is_decimal = grouped[1] == ("," if decimal_comma else ".") and len(re.findall(r"[.,]", text)) == 1
         text = text if is_decimal else text.replace(grouped[1], "")

@@ -147,4 +147,4 @@ def test_the_dashboard_takes_keys_at_the_end_of_a_pipe(log):
 
 def test_replay_by_step_reaches_the_end(log):
     with Terminal(MLTOP, "replay", log) as terminal:
-        terminal.wait_for(lambda text: "replay" in text.lower() and "20/40" in text)
+        terminal.wait_for("step 20 / 20")

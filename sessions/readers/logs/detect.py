@@ -109,8 +109,12 @@ class LogFeed:
             return [samples]
         first = not self._records
         self._records += first or not any(map(is_eval, samples["values"]))
-        counting = {"kind": "progress", "time": 0.0, "done": None, "total": None, "unit": "records"}
-        note = {"kind": "note", "time": None, "text": "The log has no steps, so its records are numbered."}
+        counting: Event = {"kind": "progress", "time": 0.0, "done": None, "total": None, "unit": "records"}
+        note: Event = {
+            "kind": "note",
+            "time": None,
+            "text": "The log has no steps, so its records are numbered.",
+        }
         return [counting, note] * first + [{**samples, "step": self._records}]
 
     def _identity(self) -> Event:

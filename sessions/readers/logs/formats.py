@@ -5,7 +5,12 @@ import re
 from mltop.sessions.readers.logs.collector import Collector, Parser
 from mltop.sessions.readers.logs.console import ConsoleParser
 from mltop.sessions.readers.logs.options import ReadOptions
-from mltop.sessions.readers.logs.structured.objects import DocumentParser, JsonLinesParser, parse_object
+from mltop.sessions.readers.logs.structured.objects import (
+    DocumentParser,
+    JsonLinesParser,
+    parse_object,
+    unwrapped,
+)
 from mltop.sessions.readers.logs.structured.tables import TableParser, table_delimiter
 from mltop.sessions.readers.logs.tensorboard.framing import HEADER_BYTES, record_length
 from mltop.sessions.readers.textfiles import LENIENT
@@ -35,7 +40,7 @@ def sniff(head: bytes, options: ReadOptions) -> str:
     alone = len(lines) == 1 and bool(_HOLDS_HISTORY.search(head))
     if objects and 2 * objects >= len(lines[:20]) and not alone and not head.lstrip().startswith(b"["):
         return JSON_LINES
-    if _OPENS_DOCUMENT.match(head) and not _is_followed_by_text(head):
+    if _OPENS_DOCUMENT.match(body := bytes(unwrapped(head))) and not _is_followed_by_text(body):
         return JSON_LINES if len(lines) == 1 and not alone and head.lstrip().startswith(b"{") else JSON
     return table_delimiter([line.decode("utf-8", LENIENT) for line in lines]) or PRINTED
 

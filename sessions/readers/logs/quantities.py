@@ -22,16 +22,24 @@ MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 _ANY_DATE = (2024, 1, 1)
 _CLOCK = re.compile(r"(?:(\d{1,5}) days?, )?(?:(\d{1,6}):)?(\d{1,6}):(\d\d(?:\.\d+)?)")
 _SPELLED = re.compile(r"(?:(\d{1,5})d ?)?(?:(\d{1,6})h ?)?(?:(\d{1,6})m ?)?(?:(\d{1,9}(?:\.\d+)?)s)?")
-_TIME_OF_DAY = r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)(?:[.,:](?P<part>\d{1,9}))?"
+_TIME_OF_DAY = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,:](?P<part>\d{1,9}))?)?"
+_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}"
 _DATES = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d)[-/.](?P<day>\d\d)[T _,-]{1,3}",
-    r"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{4}|\d\d),? ",
-    r"(?P<day>\d\d)[.-](?P<month>\d\d)[.-](?P<year>\d{4}),? ",
+    r"(?P<month>\d\d?)/(?P<day>\d\d?)/(?P<year>\d{4}|\d\d),? ",
+    r"(?P<day>\d\d?)[.-](?P<month>\d\d?)[.-](?P<year>\d{4}),? ",
+    rf"(?P<day>\d\d?)[ -]{_MONTH}[ -](?P<year>\d{{4}}|\d\d),? ",
+    rf"{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}}),? ",
+    rf"{_MONTH} +(?P<day>\d\d?) ",
     r"(?<![\d/-])(?P<month>\d\d)[/-](?P<day>\d\d) ",
     r"\b[IWEF](?P<month>\d\d)(?P<day>\d\d) ",  # glog
-    r"^\W?",
+    r"^\W?(?=\d\d:\d\d:)",
 )
-_STAMPS = [re.compile(date + _TIME_OF_DAY + r"(?: ?[AP]M\b)?(?P<zone>Z|[+-]\d\d:?\d\d)?") for date in _DATES]
+_STAMPS = [
+    re.compile(date + _TIME_OF_DAY + r"(?: ?[AP]M\b)?(?P<zone>Z|[+-]\d\d:?\d\d)?(?: 20\d\d\b(?![/.,]))?")
+    for date in _DATES
+]
 
 
 def parse_duration(text: str) -> float | None:
@@ -57,11 +65,12 @@ def stamp_seconds(stamp: re.Match[str]) -> float | None:
     start = _hour_start(parts.get("year"), parts.get("month"), parts.get("day"), hour, parts["zone"] or "")
     if start is None:
         return None
-    return start + 60 * int(parts["minute"]) + float(f"{parts['second']}.{parts['part'] or 0}")
+    return start + 60 * int(parts["minute"]) + float(f"{parts['second'] or 0}.{parts['part'] or 0}")
 
 
 @lru_cache(maxsize=64)
 def _hour_start(year: str | None, month: str | None, day: str | None, hour: int, zone: str) -> float | None:
+    month = str(_MONTHS.index(month) + 1) if month in _MONTHS else month
     y, m, d = (int(given or now) for given, now in zip((year, month, day), _ANY_DATE, strict=False))
     m, d = (d, m) if m > 12 else (m, d)
     try:

@@ -104,8 +104,19 @@ class TrainerSteps:
 
     def __init__(self) -> None:
         self.waiting: list[Reading] = []
+        self._seen = False
         self._last = 0
         self._interval: int | None = None
+
+    def recognises(self, reading: Reading) -> bool:
+        """Others print dicts too, but with a step, or a whole epoch and none of the Trainer's keys."""
+        if not reading.shape.is_dict or reading.step is not None or reading.epoch is None:
+            return False
+        own = any(
+            name in ("learning_rate", "grad_norm") or name.endswith("_runtime") for name in reading.values
+        )
+        self._seen = self._seen or own or (reading.has_quality and not reading.epoch.is_integer())
+        return self._seen
 
     def release(self, before: int, after: int) -> list[Reading]:
         """Takes the bar's count before the waiting lines and after them."""

@@ -113,5 +113,11 @@ def _split_unit(after: str, name: str, *, is_last: bool) -> tuple[str, str]:
     if not spaced and (unit in MULTIPLES or _is_unit(unit)):
         return unit, rest
     # In `loss 2.3 tok/s 900` the rate is the next number's name.
-    names_next = "/" in unit and not is_last and not rest.strip() and name and "speed" not in name.lower()
+    names_next = (
+        ("/" in unit or unit == "min")
+        and not is_last
+        and not rest.strip()
+        and name
+        and "speed" not in name.lower()
+    )
     return (unit, rest) if _is_unit(unit) and not names_next else ("", after)

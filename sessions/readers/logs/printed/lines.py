@@ -8,6 +8,7 @@ from mltop.sessions.readers.logs.printed.bars import Bar, MainBar, split_bar
 from mltop.sessions.readers.logs.printed.endings import ending_in
 from mltop.sessions.readers.logs.printed.gates import Gate, RankOrder
 from mltop.sessions.readers.logs.printed.grids import Boxes, Columns
+from mltop.sessions.readers.logs.printed.keras import KerasBars
 from mltop.sessions.readers.logs.printed.readings import Reading, read_line, read_pattern
 from mltop.sessions.readers.logs.printed.recording import Recorder
 from mltop.sessions.readers.logs.printed.redraws import Redraws
@@ -34,9 +35,7 @@ class LineReader:
         self._trainer, self._ranks = TrainerSteps(), RankOrder()
         self._columns, self._boxes = Columns(), Boxes()
         self._heading: Reading | None = None
-        self._keras: tuple[float | None, int | None] | None = None
-        """The epoch, and the length of its training bar."""
-        self._within_epoch: float | None = None
+        self._keras = KerasBars(self._redraws)
         self._epoch_s: float | None = None
         self._caption = ""
         self._in_traceback = False
@@ -64,8 +63,8 @@ class LineReader:
     def report(self) -> None:
         self._recorder.choose_loss()
         bar = self._main.bar
-        if self._within_epoch is not None and self._axis.epochs:
-            self._out.progress(self._within_epoch, self._axis.epochs, "epochs", self._epoch_s)
+        if self._keras.epochs_done is not None and self._axis.epochs:
+            self._out.progress(self._keras.epochs_done, self._axis.epochs, "epochs", self._epoch_s)
         elif own := self._axis.progress():
             done, total, unit, label = own
             if bar and unit == "steps":
@@ -110,16 +109,12 @@ class LineReader:
             self._heading = None
         if not reading.values:
             return
-        if reading.has_quality:
-            self._redraws.release()
-        if (
-            reading.shape.is_dict
-            and reading.step is None
-            and reading.epoch is not None
-            and _is_trainers(reading)
-        ):
+        if reading.epoch is not None and self._trainer.recognises(reading):
             self._take_trainers(reading, reading.epoch)
             return
+        if reading.has_quality:
+            self._redraws.release()
+            self._release_trainer(self._main.bar)
         if self._heading and not counted:
             reading.step, reading.length, reading.under_heading = (
                 self._heading.step,
@@ -134,6 +129,7 @@ class LineReader:
         if reading.epoch is not None and (reading.step is None or not reading.values):
             self._redraws.release()
             self._axis.note(reading)
+            self._keras.begin_epoch()
         self._heading = reading if reading.step is not None and not reading.shape.evaluating else None
 
     def _admit(self, reading: Reading) -> None:
@@ -188,7 +184,8 @@ class LineReader:
         if row:
             self._redraws.hold(("row", reading.epoch), reading, settled=False)
         elif bar.style == "keras":
-            self._read_keras(bar, reading)
+            if reading.has_quality:
+                self._keras.read(bar, reading, 1.0 if self._axis.epoch is None else self._axis.epoch)
         elif reading.has_quality or not bar.is_chore:
             self._read_postfix(bar, reading)
 
@@ -199,26 +196,6 @@ class LineReader:
             reading.step, reading.length = float(bar.done), bar.total
         reading.on_bar = True
         self._redraws.hold((reading.shape.evaluating, reading.epoch, reading.step), reading, settled=True)
-
-    def _read_keras(self, bar: Bar, reading: Reading) -> None:
-        """Its figures are running means. Only those at the end of an epoch are the epoch's."""
-        if not reading.has_quality:
-            return
-        epoch = self._axis.epoch if self._axis.epoch is not None else 1.0
-        if self._keras is None or self._keras[0] != epoch or self._keras[1] is None:
-            self._keras = (epoch, bar.total)
-        whole = bar.done == bar.total and "ETA" not in bar.figures
-        if bar.total != self._keras[1]:
-            reading.prefix, reading.epoch = "test/", epoch
-            if whole:
-                self._redraws.hold(("test", epoch), reading, settled=False)
-            return
-        share = bar.done / bar.total if bar.total else 0
-        reading.epoch, reading.prefix = (epoch, "") if whole else (epoch - 1 + share, "running/")
-        if not whole:
-            reading.values.pop("time", None)  # what is left, until the epoch ends
-        self._redraws.hold((whole, reading.epoch), reading, settled=not whole)
-        self._within_epoch = reading.epoch
 
     def _close_box(self) -> None:
         if (text := self._boxes.close()) and (reading := read_line(text)):
@@ -240,11 +217,3 @@ class LineReader:
                 self._out.ending = ending
             return True
         return False
-
-
-def _is_trainers(reading: Reading) -> bool:
-    """Others print dicts too, but with a whole number for the epoch and none of the Trainer's keys."""
-    names = reading.values.keys()
-    return bool(names & {"learning_rate", "grad_norm", "train_runtime"}) or any(
-        name.startswith("eval_") and name.endswith("runtime") for name in names
-    )

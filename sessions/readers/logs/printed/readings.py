@@ -67,6 +67,8 @@ def read_line(text: str) -> Reading | None:
         reading.length = length if inner == reading.step and shape.inner_step.rank < 2 else None
     if reading.step is not None and not reading.step.is_integer():
         reading.step = reading.length = None
+    if shape.epoch and shape.epoch.rank >= 0 and not (reading.epoch or 0.0).is_integer():
+        reading.epoch = reading.step = None  # a bare pair of fractions is a list
     if shape.planned_steps is not None:
         reading.planned_steps = _count(Counter(shape.planned_steps, None), numbers)[0]
     if shape.eta:

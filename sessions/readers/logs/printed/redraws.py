@@ -12,7 +12,7 @@ class Redraws:
     def __init__(self, record: Callable[[Reading], None]) -> None:
         self._record = record
         self._held: tuple[Hashable, Reading] | None = None
-        self._settled = False
+        self.settled = False
         self._last_key: Hashable = None
         self._last_epoch: float | None = None
         self._shown: dict[str, float] = {}
@@ -21,13 +21,13 @@ class Redraws:
         """Unless `settled`, the figures are not final until the line ends."""
         if self._held and self._held[0] != key:
             self.release()
-        self._held, self._settled = (key, reading), settled
+        self._held, self.settled = (key, reading), settled
 
     def end_line(self) -> None:
-        self._settled = True
+        self.settled = True
 
     def release_if_settled(self) -> None:
-        if self._settled:
+        if self.settled:
             self.release()
 
     def release(self) -> None:

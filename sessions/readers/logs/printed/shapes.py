@@ -16,8 +16,10 @@ _TEXT_SETTING = re.compile(
     r"""\w['"]?(?:=|: )(?:True|False|None|true|false|null|['"][^#])|\w=[A-Za-z_]+[,)]"""
 )
 _CODE_OR_WARNING = re.compile(
-    r"[a-z](?:Warning|Error|Exception):|\bself\.|\bargs\.|[-+*/=!<>]= | --\w|@\[|^\s*(?:if|for|return) "
+    r"[a-z](?:Warning|Error|Exception):(?! ?#)|\bself\.|\bargs\.|\w [-+*/=!<>]= | --\w|@\[|^\s*(?:if|for) "
 )
+# A word that is part of a name, as in `exp_test`, says nothing about the line.
+_WHOLE_WORD = re.compile(r"(?<![\w/])(?<!\w[.-])[a-z]+(?![\w/]|[.-]\w)")
 _TRAILING_NAME = re.compile(r" ?([A-Za-z][\w@-]*(?: [A-Za-z][\w@-]*)?) ?(?:[|,;)]|$)")
 _SUBJECT = re.compile(r"([A-Za-z][\w ]{0,40}?) (?:at|after|for|in|on|@)(?: the| this)? ?$")
 _RATE_NAME = re.compile(r" ([A-Za-z]+/s(?:ec)?)\b")
@@ -105,16 +107,18 @@ class _Reader:
             self._read_unnamed(one, place, promised)
 
     def _note_words(self, loose: str, name: str = "") -> None:
-        found = words(loose[-300:])
+        loose = loose[-300:].lower()
+        found = _WHOLE_WORD.findall(loose)
         self.shape.loose_words += len(_LETTERS.findall(loose))
         measured = any(slot.quality for slot in self.shape.slots)
         # In `step 5 | saving | loss 0.3` the aside is only a part of the line.
-        counted = self.shape.step or self.shape.epoch
-        near = words(loose[-300:].rpartition("|")[2]) if counted else found
-        opens = (
-            words(name)[:1] if is_quality(name) or not (counted or self._unnamed or self.shape.slots) else ()
+        counted = self.shape.step or self.shape.epoch or self._unnamed
+        near = (
+            _WHOLE_WORD.findall(loose.rpartition("|")[2])
+            if counted
+            else [*found, *name.lower().split(), *words(name)[:1]]
         )
-        self.is_aside = self.is_aside or (not measured and bool(ASIDES & {*near, *opens}))
+        self.is_aside = self.is_aside or (not measured and not ASIDES.isdisjoint(near))
         for word in found:
             if word in EVAL_WORDS or word in TRAIN_WORDS:
                 self._split = _split_of(word)
@@ -204,8 +208,15 @@ class _Reader:
             and place
         ):
             self._add_slot(one, trailing[1])
+        elif one.explicit and not one.unit and self._is_only_figure(one, place):  # `100/2000: 2.31`
+            self._add_slot(one, "value")
         elif not one.unit and self._could_count(one, place):
             self._unnamed.append(Counter(one.index, one.total))
+
+    def _is_only_figure(self, one: Field, place: int) -> bool:
+        counted = self.shape.step or self.shape.epoch or (self._unnamed and self._unnamed[-1].total)
+        alone = place == len(self.fields) - 1 and not self.shape.slots and one.total is None
+        return bool(counted) and alone and not (one.bracket or self.shape.loose_words or one.after.strip())
 
     def _follows_slot(self, one: Field) -> bool:
         slots = self.shape.slots

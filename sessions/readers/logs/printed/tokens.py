@@ -22,12 +22,15 @@ _NUMBER = re.compile(
     )""",
     re.VERBOSE,
 )
-_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
+_TIME_OF_DAY = re.compile(r":\d\d:\d\d|\d{4}-\d\d-\d\d \d\d:\d\d")
 _LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING|WARN|CRITICAL|SUCCESS)\b")
 _RANK_WORDS = ("rank", "default", "gpu", "worker", "proc")
 _RANK = re.compile(
-    r"[\[(| ](?:rank|default|gpu|worker|proc)[ _:=]{0,2}(\d{1,5})[\])|:,]|^rank ?(\d{1,5})\b", re.IGNORECASE
+    r"[\[(](?:default|gpu|worker|proc)[ _:]?(\d{1,5})[\])]"
+    r"|(?:^|[\[(| ])rank[ _:=]{0,2}(\d{1,5})(?:/\d+)?[\])|:, ]",
+    re.IGNORECASE,
 )
+_LOSS_FIGURE = re.compile(r"[Ll]oss\W{1,4}\d")
 # Where in the code a line was logged, and paths.
 _NOISE = re.compile(
     r"(?<![\w./-])(?:(?:\d+ +)?[\w./-]+\.py\b[\]:\w<>]*(?:[ ,\[]{0,2}line:? ?\d+| \d+(?=\)))?"
@@ -57,7 +60,8 @@ def strip_prefix(line: str) -> tuple[Prefix, str]:
     if any(word in lowered for word in _RANK_WORDS) and (found := _RANK.search(line, 0, _PREFIX_CHARACTERS)):
         rank, line = int(found[1] or found[2]), f"{line[: found.start()]}|{line[found.end() :]}"
     if level := _LEVEL.search(line, 0, _PREFIX_CHARACTERS):
-        line = line[level.end() :]
+        # Another process's message may follow the figures with no newline.
+        line = line[: level.start()] if _LOSS_FIGURE.search(line, 0, level.start()) else line[level.end() :]
     return Prefix(stamp, rank), line
 
 

@@ -1,6 +1,7 @@
 """JSON Lines, and whole JSON documents such as the Hugging Face Trainer's state."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -19,6 +20,7 @@ MAX_DEPTH = 8
 
 _WRAPPERS = ("metrics", "data", "values", "scalars", "logs", "log")
 _SETTINGS = ("config", "args", "hparams", "params", "hyperparameters")
+_COMMENTS = re.compile(rb"(?:\s*+(?://|#|```)[^\r\n]*+)*+")
 _RECORDS_PER_READ = 2000
 
 
@@ -31,6 +33,12 @@ def parse_json(text: bytes | bytearray) -> Any:
             return json.loads(text.decode("utf-8", LENIENT), strict=False)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
+
+
+def unwrapped(text: bytes | bytearray) -> bytes | bytearray:
+    """Without the comments above a document, or the Markdown fence around it."""
+    start = found.end() if (found := _COMMENTS.match(text)) else 0
+    return text[start:].rstrip(b"` \t\r\n") if start else text
 
 
 def flatten(source: Mapping[str, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
@@ -85,7 +93,7 @@ class JsonLinesParser:
         self._records.restart()
 
     def _read(self, lines: Sequence[bytes]) -> None:
-        records = []
+        records: list[Record] = []
         for line in lines:
             if (found := parse_object(line)) is None:
                 self._out.damaged += bool(line.strip(b" \t\r\n[],"))
@@ -130,7 +138,7 @@ class DocumentParser:
 
     def _parse(self) -> None:
         try:
-            document = parse_json(self._text)
+            document = parse_json(unwrapped(self._text))
         except ValueError as error:
             self._problem = f"cannot be read: {error}"
             return

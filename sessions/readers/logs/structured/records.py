@@ -43,6 +43,7 @@ class Records:
         self._keys: dict[tuple[str, ...], _Keys] = {}
         self._counter = StepCounter()
         self._time_is_clock: bool | None = None
+        self._spreadsheet_dates: bool | None = None
         self._step: float | None = None
         self._step_keys: set[str] = set()
         self._elapsed = self._elapsed_before = 0.0
@@ -69,7 +70,7 @@ class Records:
             values = {
                 name if is_eval(name) else f"{split or 'val'}/{name}": one for name, one in values.items()
             }
-        self._out.add_point(values, step, self._time_of(record[keys.time]) if keys.time else None)
+        self._out.add_point(values, step, self._time_of(record[keys.time], keys.time) if keys.time else None)
         if keys.total and step is not None and (total := _finite(record[keys.total])):
             self._out.progress(step, total, "steps")
 
@@ -93,7 +94,7 @@ class Records:
         """MMEngine's training rows have `iter` and `step`; its validation rows put the epoch in `step`."""
         return len(self._step_keys) > 1 and not keys.has_loss and not self._step_keys <= record.keys()
 
-    def _time_of(self, cell: object) -> float | None:
+    def _time_of(self, cell: object, key: str) -> float | None:
         if isinstance(cell, str):
             stamp = find_stamp(cell[:64])
             cell = (
@@ -101,6 +102,10 @@ class Records:
             )
         if (seconds := _finite(cell)) is None:
             return self._out.time
+        if self._spreadsheet_dates is None:
+            self._spreadsheet_dates = 40_000 < seconds < 60_000 and folded(key) in _CLOCKS
+        if self._spreadsheet_dates:  # days since 1899
+            seconds = round((min(seconds, 1e6) - 25_569) * 86_400, 3)
         if seconds >= _UNIX_TIMES_FROM:
             while seconds >= 100 * _UNIX_TIMES_FROM:  # milliseconds, or finer
                 seconds /= 1000

@@ -24,7 +24,7 @@ _DECIMAL_COMMA = re.compile(_DECIMAL.replace("M", ",").replace("O", r"\."))
 _DECIMAL_POINT = re.compile(_DECIMAL.replace("M", r"\.").replace("O", ","))
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _PRINTED_FIELD = re.compile(
-    r"[:=]\s*[-+]?\d|[a-z] +[-+]?\d*\.\d|^\W*(?:step|epoch|iter\w*) +\d", re.IGNORECASE
+    r"[:=]\s*'?[-+]?\d|[a-z] +[-+]?\d*\.\d|^\W*(?:step|epoch|iter\w*) +\d", re.IGNORECASE
 )
 
 
@@ -43,7 +43,7 @@ def _fits(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) 
     if delimiter == "|" and not (header[0] and familiar):
         return False  # a drawn box, among printed lines
     if len(header) == 1:
-        return is_loss(header[0]) and bool(rows) and all(map(_is_data, rows))
+        return is_loss(header[0]) and bool(rows) and all(len(row) == 1 and _is_data(row) for row in rows)
     body = [
         row
         for row in rows

@@ -20,6 +20,8 @@ def log(tmp_path):
         "iter {step}: loss {loss}, time 210.50ms, mfu 31.00%",
         "step {step:>5}/9000 | loss {loss} (+0.31z)| norm 0.9 (-1.2z)| 410.2 ms | 44.0% MFU | 910 tok/s",
         "s:{step} trl:{loss}",
+        "=== step {step} | best_acc 0.50 | loss {loss} min 0.25 | gpu: {step}, MeanError: 0.5 ===",
+        "exp_test | step {step} loss {loss} WARNING: the disk is 91.5% full",
         "step:{step}/9000 train_loss:{loss} train_time:900ms step_avg:nanms",
         "node-07:  iteration {step:>8}/ 9000 | lm loss: {loss:.6E} | number of nan iterations: 0 |",
         "[rank0]:2031-03-04 05:06:07 INFO \x1b[31mstep: {step} \x1b[32mloss: {loss} \x1b[0mtps: 2,500",
@@ -144,6 +146,16 @@ def test_keras_running_means_are_not_the_epochs_loss(log):
     assert (run.progress.done, run.progress.total, run.progress.unit) == (2, 4, "epochs")
 
 
+def test_keras_3_draws_a_full_bar_twice_and_one_epoch_has_no_heading(log):
+    def bar(done, loss):
+        return f"{done}/2 ━━━━━━━━ 0s 5ms/step - loss: {loss}"
+
+    run = log(
+        f"{bar(1, 9.25)}\n{bar(2, 8.25)}\n{bar(2, 3.25)}\n{bar(2, 2.25)}\n{bar(2, 7.25)}\r{bar(2, 1.25)}\n"
+    )
+    assert [value for _, value in points(run)] == [3.25, 2.25, 1.25]
+
+
 def test_a_table_row_that_is_redrawn_counts_once(log):
     row = "\r  {}/9   1.5G   {}   640: 50%|██  | 4/8 [00:04<00:04, 1.0it/s]"
     header = "\n  Epoch  GPU_mem  box_loss  Size\n"
@@ -173,6 +185,11 @@ def test_buffered_trainer_lines_are_spread_over_their_steps(log):
     )
     assert points(run) == [(step, step / 8) for step in (10, 20, 30, 40, 50)]
     assert (run.progress.done, run.progress.total, run.progress.eta_s) == (61, 200, pytest.approx(69.5))
+
+
+def test_a_lone_figure_is_a_series_but_not_the_loss(log):
+    run = log("   0/ 2000: 3.25\n 100/ 2000: 2.25\n")
+    assert (points(run, "value"), run.roles["train_loss"]) == ([(0, 3.25), (100, 2.25)], None)
 
 
 def test_nonfinite_values_are_points(log):
