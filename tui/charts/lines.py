@@ -33,6 +33,7 @@ from mltop.tui.charts.strokes import Strokes
 
 _LABEL_WIDTHS = {"bytes": 8, "s": 7, "ms": 7, "W": 5}
 _ROOMY_HEIGHT = 14  # from which events get a row of their own
+_CELLS_A_MARK = 8  # with fewer, the border shows alerts alone
 _LIMIT_REACH = 5  # a limit this many times the peak would flatten the curve, and is only named
 
 
@@ -184,9 +185,11 @@ def _draw_events(grid: Grid, plot: LinePlot, drawn: Drawn, cursor: int | None) -
         area.bottom < grid.height - 1,
         dict(zip(cells[seen].astype(int).tolist(), seen.tolist(), strict=True)),
     )
+    crowded = len(found) * _CELLS_A_MARK > area.width
+    on_border = (inks.WARNING,) if crowded else (inks.WARNING, inks.GOOD)
     for cell, index in found.items():
         glyph, ink = moments.glyph(index)
-        if roomy or (ink != inks.DIM and grid.holds_only("─", area.left + cell, area.bottom, 1)):
+        if roomy or (ink in on_border and grid.holds_only("─", area.left + cell, area.bottom, 1)):
             grid.write(area.left + cell, area.bottom, glyph, ink)
     if roomy and cursor is not None and cursor in found:
         text, x = f" {moments.describe(found[cursor])} ", area.left + cursor + 1

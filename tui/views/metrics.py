@@ -107,6 +107,10 @@ class SeriesList(Listing[Item]):
             ((indent + shorten(name, width - width_of(value) - 1 - len(indent)), ""),), value, width
         )
 
+    def _filter_line(self, width: int) -> Line:
+        """Without the count of rows, which would include the headings."""
+        return self.query_line(width)
+
     def when_empty(self) -> str:
         return "No series yet."
 
