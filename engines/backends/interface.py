@@ -28,6 +28,8 @@ BACKENDS = {
 class LoadOptions:
     trust_remote_code: bool = False
     weights_file: str | None = None
+    tokenizer_optional: bool = False
+    """A decoder's tokenizer may then be None, as for a randomly initialised model."""
     fuse: bool | None = None
     """None leaves it to the back end."""
     max_tokens: int = 2048

@@ -1,5 +1,6 @@
 """A model's tokenizer. Every back end brings transformers, so they share this."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ from mltop.sessions.errors import InputError
 from mltop.sessions.reporting.failures import is_out_of_memory
 
 
-def load_tokenizer(folder: Path, trust_remote_code: bool = False) -> Any:
+def load_tokenizer(folder: Path, trust_remote_code: bool = False, optional: bool = False) -> Any:
     from transformers import AutoTokenizer
 
+    if optional and not any(re.search(r"token|vocab|\.model$", path.name) for path in folder.iterdir()):
+        return None
     advice = "Save the model's tokenizer files in that folder."
     try:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)

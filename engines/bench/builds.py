@@ -29,7 +29,7 @@ def report_builds(report: Reporter, models: Sequence[Model], rows: Sequence[Row]
     own = (
         Column("model", "Build"),
         Column("size_bytes", "Size", "bytes"),
-        Column("bits_per_weight", "Bits/weight"),
+        Column("bits_per_weight", "Bits/w"),
     )
     report.table(f"Builds, at {chosen}", TableSpec((*own, *figures)), builds)
 

@@ -7,13 +7,20 @@ import numpy as np
 from mltop.engines.backends.interface import Decoder
 from mltop.engines.backends.tokenizer import plain_tokens
 from mltop.engines.bench.texts import evaluation_text
+from mltop.sessions.errors import InputError
 
 WINDOW = 512
 
 
 def perplexity(decoder: Decoder, tokens: int = 1024, window: int = WINDOW) -> float:
     """Of the evaluation text's first `tokens`, scored in separate windows. NaN if the model is broken."""
+    if decoder.tokenizer is None:
+        raise InputError("The model has no tokenizer.")
     text = plain_tokens(decoder.tokenizer, evaluation_text())[:tokens]
+    if max(text) >= decoder.vocab_size:
+        raise InputError(
+            f"The tokenizer gives token {max(text)}, but the model has only {decoder.vocab_size}."
+        )
     # Models trained with a BOS token are lost without it.
     bos = decoder.tokenizer.bos_token_id
     opening = [bos] if bos is not None and decoder.tokenizer("a")["input_ids"][:1] == [bos] else []

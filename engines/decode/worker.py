@@ -12,6 +12,7 @@ from mltop.engines.bench.jobs import Job, Round
 from mltop.engines.bench.measuring import MEMORY_SERIES, Measurer
 from mltop.engines.bench.quality import WINDOW, perplexity
 from mltop.engines.decode.config import DecodeConfig
+from mltop.sessions.errors import InputError
 from mltop.sessions.reporting.failures import is_out_of_memory
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.statistics.summary import summarise
@@ -42,9 +43,10 @@ def measure(report: Reporter, config: DecodeConfig, job: Job) -> None:
 
 def random_prompts(decoder: Decoder, batch_size: int, context: int, seed: int) -> Tokens:
     """Only ordinary tokens: no special ones, and none of the padding at the embedding's end."""
-    tokenizer = decoder.tokenizer
-    special = [*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder]
-    ordinary = np.setdiff1d(np.arange(min(decoder.vocab_size, len(tokenizer)), dtype=np.int64), special)
+    ordinary = np.arange(decoder.vocab_size, dtype=np.int64)
+    if (tokenizer := decoder.tokenizer) is not None:
+        special = [*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder]
+        ordinary = np.setdiff1d(ordinary[: len(tokenizer)], special, assume_unique=True)
     return np.random.default_rng(seed).choice(ordinary, (batch_size, context))
 
 
@@ -111,6 +113,7 @@ def _load_options(config: DecodeConfig, job: Job) -> LoadOptions:
     return LoadOptions(
         trust_remote_code=config.trust_remote_code,
         weights_file=config.weights_file,
+        tokenizer_optional=True,
         fuse=config.fuse,
         max_tokens=max(min(config.perplexity_tokens + 1, WINDOW), *(one.positions + 1 for one in job.rounds)),
         batch_size=max(one.fields["batch_size"] for one in job.rounds),
@@ -125,8 +128,10 @@ def _perplexity(report: Reporter, config: DecodeConfig, job: Job, decoder: Decod
     decoder.release()
     try:
         return perplexity(decoder, config.perplexity_tokens, min(WINDOW, job.model.position_limit or WINDOW))
+    except InputError as error:
+        report.warn(f"{job.model.label} gets no perplexity. {error}")
     except Exception as error:
         if not is_out_of_memory(error):
             raise
         report.warn(f"{job.model.label}: too little memory for its perplexity. Lower --perplexity-tokens.")
-        return None
+    return None

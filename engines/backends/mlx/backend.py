@@ -93,7 +93,7 @@ class MlxBackend:
     def decoder(self, folder: Path, options: LoadOptions) -> MlxDecoder:
         model, tokenizer = self._load(folder, options, head=True)
         return MlxDecoder(
-            model, tokenizer, text_config(read_config(folder)).get("vocab_size", len(tokenizer))
+            model, tokenizer, text_config(read_config(folder)).get("vocab_size") or len(tokenizer)
         )
 
     def encoder(self, folder: Path, options: LoadOptions) -> MlxEncoder:
@@ -105,7 +105,7 @@ class MlxBackend:
         if self.dtype != "auto":
             loading.cast(model, self.dtype)
         mx.eval(model.parameters())
-        return model, load_tokenizer(folder, options.trust_remote_code)
+        return model, load_tokenizer(folder, options.trust_remote_code, options.tokenizer_optional)
 
 
 def open_backend(report: Reporter, config: Config) -> MlxBackend:

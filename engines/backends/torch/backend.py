@@ -27,7 +27,8 @@ class TorchBackend:
 
     def decoder(self, folder: Path, options: LoadOptions) -> TorchDecoder:
         model, kernel = load_causal_lm(folder, self.device, options)
-        return TorchDecoder(model, load_tokenizer(folder, options.trust_remote_code), self.device, kernel)
+        tokenizer = load_tokenizer(folder, options.trust_remote_code, options.tokenizer_optional)
+        return TorchDecoder(model, tokenizer, self.device, kernel)
 
     def encoder(self, folder: Path, options: LoadOptions) -> TorchEncoder:
         pooling = read_pooling(folder)

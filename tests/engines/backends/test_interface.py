@@ -101,6 +101,10 @@ def test_a_missing_tokenizer_is_named(backend, copy):
         path.unlink()
     with pytest.raises(InputError, match="tokenizer"):
         backend.decoder(copy, LoadOptions())
+    decoder = backend.decoder(copy, LoadOptions(tokenizer_optional=True))
+    assert random_prompts(decoder, 2, 3, seed=0).shape == (2, 3)
+    with pytest.raises(InputError, match="no tokenizer"):
+        perplexity(decoder)
 
 
 def test_no_remote_code_runs_unasked(backend, copy):
