@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from mltop.api.complaints import Complaints
@@ -36,7 +37,7 @@ class Writer:
         self._dropped = self._dropped_told = 0
         self._busy_since: float | None = None
         self._last_words: Callable[[Member], None] | None = None
-        self._closing = threading.Event()
+        self._closing: SimpleQueue[None] = SimpleQueue()  # a far cheaper wait than an Event
         self._thread = threading.Thread(target=self._run, name="mltop-writer", daemon=True)
         self._thread.start()
 
@@ -47,7 +48,7 @@ class Writer:
     def close(self, last_words: Callable[[Member], None]) -> None:
         """Waits for as long as the thread gets on, and no longer."""
         self._last_words = last_words
-        self._closing.set()
+        self._closing.put(None)
         while not self.is_stuck(_EXIT_PATIENCE_S):
             self._thread.join(0.05)
         if self._thread.is_alive():
@@ -58,7 +59,7 @@ class Writer:
             self._busy_since = time.monotonic()
             member = self._open_member()
             self._busy_since = None
-            while not self._closing.wait(FLUSH_INTERVAL_S):
+            while self._rest():
                 self._flush(member)
             self._flush(member)
             self._busy_since = time.monotonic()
@@ -66,6 +67,14 @@ class Writer:
                 self._last_words(member)
         except Exception as error:
             self._complaints.once("storage", f"Cannot record any more: {error}. The run goes on.")
+
+    def _rest(self) -> bool:
+        """False once it is time to close."""
+        try:
+            self._closing.get(timeout=FLUSH_INTERVAL_S)
+        except Empty:
+            return True
+        return False
 
     def _flush(self, member: Member) -> None:
         left = len(self.pending)

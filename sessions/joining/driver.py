@@ -10,7 +10,7 @@ from mltop.sessions.joining.stopping import Stopper
 from mltop.sessions.recorder.recording import Recording
 from mltop.sessions.recorder.tasks import Ending
 
-_POLL_S = 0.25
+_POLL_S = 0.5
 _LATECOMER_S = 30.0
 
 
