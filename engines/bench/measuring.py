@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -127,7 +128,11 @@ class Measurer:
     def _finish(self, round: Round, figures: dict[str, Any]) -> None:
         figures |= {"device": self.device.name, "pid": os.getpid()}
         figures |= {f"load_{part}_s": seconds for part, seconds in self.load_seconds.items()}
-        if warnings := list(dict.fromkeys([*figures.get("warnings", ()), *self._warnings])):
+        # Several timed parts may each give the same warning, with another figure in it.
+        kinds = {
+            re.sub(r"[\d.]+", "", text): text for text in (*figures.get("warnings", ()), *self._warnings)
+        }
+        if warnings := list(kinds.values()):
             figures["warnings"] = warnings
             self.report.warn(f"{self.job.model.label}, {round.key}: {'; '.join(warnings)}.")
         self.report.result(self.job.row(round, figures.pop("status", "ok"), **figures))

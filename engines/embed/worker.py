@@ -83,7 +83,7 @@ def _measure_corpus(measurer: Measurer, config: EmbedConfig, encoder: Encoder) -
         "corpus_peak_bytes": peaks["peak_memory_bytes"],
         "corpus_peak_rss_bytes": peaks["peak_rss_bytes"],
         **retrieval(np.stack(vectors), pairs),
-        **({"warnings": [f"on the corpus, {warning}" for warning in warnings]} if warnings else {}),
+        **({"warnings": warnings} if warnings else {}),
     }
 
 

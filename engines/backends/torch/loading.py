@@ -23,18 +23,14 @@ transformers.logging.disable_progress_bar()
 def load_causal_lm(folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
     """The model, ready on the device, and the name of its kernel."""
     if quantisation_method(folder) == "awq":
-        from mltop.engines.backends.awq.loading import load_awq
-
-        weights = options.weights_file and str(locate_weights(folder, options.weights_file))
-        return load_awq(folder, device, weights_file=weights, trust_remote_code=options.trust_remote_code)
+        return _load_awq(folder, device, options, head=True)
     return _load(transformers.AutoModelForCausalLM, folder, device, options)
 
 
 def load_backbone(folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
     """The model without its head, whether or not the checkpoint has one."""
     if quantisation_method(folder) == "awq":
-        model, kernel = load_causal_lm(folder, device, options)
-        return model.base_model, kernel
+        return _load_awq(folder, device, options, head=False)
     return _load(transformers.AutoModel, folder, device, options)
 
 
@@ -55,6 +51,15 @@ def read_weights(path: Path) -> dict[str, torch.Tensor]:
 
 def dtype_name(model: Any) -> str:
     return str(model.dtype).removeprefix("torch.")
+
+
+def _load_awq(folder: Path, device: Device, options: LoadOptions, *, head: bool) -> tuple[Any, str]:
+    from mltop.engines.backends.awq.loading import load_awq  # which imports this module
+
+    weights = options.weights_file and str(locate_weights(folder, options.weights_file))
+    return load_awq(
+        folder, device, weights_file=weights, trust_remote_code=options.trust_remote_code, head=head
+    )
 
 
 def _load(auto: Any, folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:

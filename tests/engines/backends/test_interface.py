@@ -14,7 +14,9 @@ from mltop.engines.backends.interface import LoadOptions
 from mltop.engines.bench.quality import perplexity
 from mltop.engines.bench.texts import evaluation_text
 from mltop.engines.decode.worker import random_prompts
+from mltop.engines.extras import missing_modules
 from mltop.sessions.errors import InputError
+from tests.support.awq import tiny_awq
 from tests.support.models import edit_config, shared_model, tiny_model
 
 TOKENS = list(range(5, 45))
@@ -79,6 +81,14 @@ def test_vectors_with_each_pooling(backend, tmp_path, headless, mode):
     vector = backend.encoder(folder, LoadOptions()).encode(TOKENS)
     assert vector.dtype == np.float32
     np.testing.assert_allclose(vector, expected, atol=1e-5)
+
+
+def test_an_awq_checkpoint_embeds_like_its_original(backends, tmp_path):
+    if missing_modules("awq"):
+        pytest.skip("this platform has no AutoAWQ")
+    folders = (shared_model(), tiny_awq(tmp_path / "awq"))
+    plain, packed = (backends("torch").encoder(folder, LoadOptions()).encode(TOKENS) for folder in folders)
+    assert 0.9 < plain @ packed < 0.9999
 
 
 def test_a_headless_checkpoint_is_not_decoded_with_a_random_head(backend):
