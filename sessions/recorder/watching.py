@@ -48,6 +48,7 @@ def start_watching(
         name=clean_name(run_name(paths[0]) if name is None else name),
         workload="log",
         environment=_describe(process),
+        state="queued",  # until the history is read, or each part of it would look like a stall
         alerts=alerts,
         samples_system=process is not None,
     )
@@ -91,7 +92,9 @@ class _Copier:
     def __init__(self, recording: Recording, feed: LogFeed, shift_s: float | None) -> None:
         self.ending: Ending | None = None
         self._recording, self._feed, self._shift_s = recording, feed, shift_s
-        self._live = False
+        self._live = self._in_batches = False
+        self._last_time: float | None = None
+        self._progress: Event = {"kind": "progress"}
         self._output_size = 0
         self._problem = ""
         feed.numbers_records = False
@@ -107,20 +110,41 @@ class _Copier:
         except (OSError, MltopError) as error:
             if str(error) != self._problem:
                 self._recording.report.warn(str(error))
-            self._problem, self._live = str(error), self._live or isinstance(error, NoMetrics)
+            self._problem = str(error)
+            self._go_live()
             return True
+        if self._live and any(is_samples(event) and _is_batch(event) for event in events):
+            self._sign(self._recording.clock.now())
         newest = [event for event in events if event.get("kind") == "progress"][-1:]
         others = [event for event in events if event.get("kind") != "progress"]
         if adapted := [found for event in others + newest if (found := self._adapt(event))]:
             self._recording.emit(adapted)
+            self._progress = adapted[-1] if newest else self._progress
         self._copy_output(max((one["offset"] for one in events if one.get("kind") == "output"), default=0))
-        caught_up = self._feed.status().loaded >= 1
-        self._live = self._live or caught_up
+        if caught_up := self._feed.status().loaded >= 1:
+            self._go_live()
         return caught_up
+
+    def _go_live(self) -> None:
+        if self._live:
+            return
+        self._live = True
+        self._recording.emit([{"kind": "state", "time": 0.0, "state": "running"}])
+        if self._in_batches:
+            # TensorBoard's writers flush minutes late. A new phase learns the cadence of arrivals instead.
+            self._recording.emit([{"kind": "phase", "time": self._recording.clock.now(), "name": "train"}])
+        elif self._last_time is not None:
+            self._sign(self._last_time)
+
+    def _sign(self, time: float) -> None:
+        """A sign of life, from which a stall is measured."""
+        self._recording.emit([{**self._progress, "time": time}])
 
     def _adapt(self, event: Event) -> Event | None:
         if is_samples(event):
+            self._in_batches = self._in_batches or _is_batch(event)
             event = {**plain(event), "time": self._times_of(event)}
+            self._last_time = event["time"] if isinstance(event["time"], float) else self._last_time
         elif event["kind"] == "state":
             over = event["state"] != "running"
             self.ending = Ending(event["state"], event.get("cause"), event.get("text", "")) if over else None
@@ -150,6 +174,11 @@ class _Copier:
             ):
                 output.write(self._feed.read_output(self._output_size, size))
             self._output_size = size
+
+
+def _is_batch(samples: Event) -> bool:
+    """Only event files give arrays."""
+    return hasattr(samples.get("step"), "tolist")
 
 
 def _stop(recording: Recording, process: tuple[int, float] | None) -> Ending:

@@ -115,6 +115,16 @@ def test_detach_records_and_raises_alerts(log, tmp_path):
     assert loss["time"][20] > 0
 
 
+def test_a_long_history_is_no_stall(tmp_path):
+    start = time.time() - 4000
+    rows = (f"{step},{start + step / 10},2.5\n" for step in range(1, 40_001))
+    (path := tmp_path / "metrics.csv").write_text("step,timestamp,loss\n" + "".join(rows))
+    with detached(path) as session:
+        document = wait_for(lambda: (found := export(session))["state"] == "running" and found)
+    assert len(document["series"]["loss"]["step"]) == 40_000
+    assert {event["step"] for event in document["events"] if event["kind"] == "stall"} <= {40_000}
+
+
 def test_pid_adds_memory_and_ends_with_the_process(log):
     with running(sys.executable, "-c", "import time; time.sleep(600)") as job:
         with detached(log, "--pid", job.pid) as session:

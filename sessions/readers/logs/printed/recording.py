@@ -43,7 +43,9 @@ class Recorder:
                     self._losses[name] += 1
         if values:
             self._out.add_point(values, step, self._time_of(reading))
-            if reading.shape.has_train_loss and "train_runtime" not in values:
+            # The Trainer repeats its closing average in a table of its own.
+            closing = "train_loss" in reading.values and self._out.ending == {"state": "finished"}
+            if reading.shape.has_train_loss and not closing:
                 self._out.ending = None
             self._note_pace(reading, values)
 
