@@ -1,3 +1,4 @@
+import gzip
 import re
 import shutil
 import time
@@ -14,6 +15,7 @@ from mltop.tui.app import Mltop
 from mltop.tui.main import farewell
 from mltop.tui.screens.help import check_keymap
 from mltop.tui.start import Start
+from tests.support.commands import mltop
 from tests.support.dashboard import (
     CREATED,
     User,
@@ -113,6 +115,20 @@ async def test_a_replay_cuts_every_pane_at_its_moment():
         await user.sees("│ later", "✓ finished", "▲ 2 alerts")
         await user.press("r")
         await user.loses("‖ paused")
+
+
+@piloted
+async def test_an_example_replays_with_the_keys_that_the_welcome_names(tmp_path, monkeypatch):
+    folder, example = finished("recorded"), tmp_path / "specimen.json.gz"
+    example.write_bytes(gzip.compress(mltop("export", folder, "--format", "json").stdout.encode()))
+    shutil.rmtree(folder)
+    monkeypatch.setattr("mltop.sessions.store.examples.examples", lambda: [example])
+    async with dashboard(size=(80, 24)) as user:
+        await user.sees("tab r   Replay an example", "specimen")
+        await user.press("tab", "r")
+        await user.sees("▶ replay")
+        await user.press("end")
+        await user.sees("step 100", "✓ finished")
 
 
 @piloted
