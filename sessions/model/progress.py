@@ -39,5 +39,5 @@ def _recent_rate(counter: Series, start: int, running_since: float | None) -> fl
     start = max(start, window, resumed, int(counter.rewinds[-1]) if len(counter.rewinds) else 0)
     if start >= len(counter):
         return None
-    counted, elapsed = counter.step[-1] - counter.step[start], counter.time[-1] - counter.time[start]
-    return float(counted / elapsed) if counted > 0 and elapsed > 0 else None
+    counted, elapsed = (float(axis[-1]) - float(axis[start]) for axis in (counter.step, counter.time))
+    return counted / elapsed if counted > 0 and elapsed > 0 else None

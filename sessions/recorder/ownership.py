@@ -14,7 +14,7 @@ from mltop.sessions.readers.lines import StreamTail
 from mltop.sessions.store.index import Ledger, write_index
 from mltop.sessions.store.liveness import HEARTBEAT_S
 
-_INDEX_INTERVAL_S = 2.0
+_INDEX_INTERVAL_S = 5.0
 # Parsed events take ten times the room of their text, and the recorder must stay small.
 _PIECE_BYTES = 2**17
 

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -28,6 +29,7 @@ from mltop.sessions.store.control import Inbox
 from mltop.sessions.store.timeline import continue_timeline
 
 _TICK_S = 0.25
+_REVIEW_S = 1.0
 _SYNC_S = 30.0
 _FULL_DISK_PATIENCE_S = 3600.0
 
@@ -180,14 +182,23 @@ class Recording:
             self._write_backlog()
 
     def _tick_until_closed(self) -> None:
-        synced = time.monotonic()
-        while not self._closing.wait(_TICK_S):
-            for duty in (self._take_requests, self._sample_system, self._write_backlog, self._own):
-                self._safely(duty)
-            if time.monotonic() - synced >= _SYNC_S:
-                synced = time.monotonic()
-                for writer in list(self._writers.values()):
-                    writer.sync()
+        duties = {
+            self._take_requests: _TICK_S,
+            self._keep_up: _TICK_S,
+            self._sample_system: _REVIEW_S,
+            self._review: _REVIEW_S,
+            self._sync: _SYNC_S,
+        }
+        for tick in count():
+            if self._closing.wait(_TICK_S):
+                return
+            for duty, interval_s in duties.items():
+                if tick % round(interval_s / _TICK_S) == 0:
+                    self._safely(duty)
+
+    def _sync(self) -> None:
+        for writer in list(self._writers.values()):
+            writer.sync()
 
     def _take_requests(self) -> None:
         for action in self._inbox.poll():
@@ -206,9 +217,15 @@ class Recording:
             for writer in self._writers.values():
                 writer.write()
 
-    def _own(self) -> None:
+    def _keep_up(self) -> None:
         if self._owner:
             self._note_output()
+            with self._lock:
+                self._owner.update_index()
+
+    def _review(self) -> None:
+        self._write_backlog()
+        if self._owner:
             self.catch_up()
             with self._lock:
                 self._writers[0].write(self._owner.tick(self.clock.now()))

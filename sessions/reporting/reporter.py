@@ -32,12 +32,13 @@ class Reporter:
         self._marks: Mapping[str, Any] | None = None
         self._progress: tuple[object, float] = (None, 0.0)
         self._flushing = threading.Lock()
-        self._closed = threading.Event()
+        self._has_news = threading.Event()
+        self._closed = False
         threading.Thread(target=self._flush_until_closed, name="mltop-reporter", daemon=True).start()
 
     def log(self, values: Mapping[str, float], step: int | None = None) -> None:
         """Python numbers, in a mapping that the caller does not change afterwards."""
-        self._pending.append((time.monotonic(), step, values, self._marks))
+        self._add((time.monotonic(), step, values, self._marks))
 
     def mark(self, **marks: str | int | bool) -> None:
         """Sets the marks of the samples that follow: `model`, `row`, `pass` and `warmup`."""
@@ -45,7 +46,7 @@ class Reporter:
 
     def event(self, kind: str, **fields: Any) -> None:
         """Any other event, such as `checkpoint`, `text` or `heatmap`."""
-        self._pending.append({"kind": kind, "time": self.clock.now(), **plain(fields)})
+        self._add({"kind": kind, "time": self.clock.now(), **plain(fields)})
 
     def describe(
         self,
@@ -114,12 +115,20 @@ class Reporter:
                 self._send(batch(self._take(), self.clock, self._prefix))
 
     def close(self) -> None:
-        self._closed.set()
+        self._closed = True
+        self._has_news.set()
         self.flush()
+
+    def _add(self, item: Sample | Event) -> None:
+        self._pending.append(item)
+        if not self._has_news.is_set():
+            self._has_news.set()
 
     def _take(self) -> Iterable[Sample | Event]:
         return [self._pending.popleft() for _ in range(len(self._pending))]
 
     def _flush_until_closed(self) -> None:
-        while not self._closed.wait(FLUSH_INTERVAL_S):
+        while self._has_news.wait() and not self._closed:
+            time.sleep(FLUSH_INTERVAL_S)
+            self._has_news.clear()
             self.flush()

@@ -15,7 +15,8 @@ from mltop.sessions.sensors.processes import ProcessTree
 
 _UNITS = {"cpu": "%", "memory": "bytes", "memory_available": "bytes", "disk_free": "bytes"}
 # A short run needs detail. A long one needs a small file.
-_INTERVALS_S = ((60, 0.5), (600, 1.0), (3600, 2.0), (float("inf"), 5.0))
+_INTERVALS_S = ((600, 1.0), (3600, 2.0), (float("inf"), 5.0))
+_HOST_INTERVAL_S = 4.5  # free memory and disk are dearer to read, and change slowly
 _MAX_CPU_SHARE = 0.003
 _MAX_INTERVAL_S = 15.0
 
@@ -27,7 +28,7 @@ class SystemSensor:
         self._tree = ProcessTree()
         self._cores = usable_cores()
         self._gpus = gpus.find_gpus()
-        self._started = self._due = time.monotonic()
+        self._started = self._due = self._host_due = time.monotonic()
         self._cost_s = 0.0
 
     def units(self) -> dict[str, str]:
@@ -59,10 +60,12 @@ class SystemSensor:
             # CPU time is counted in ticks, which can put a short interval a little over the top.
             "cpu": None if busy is None else round(min(100 * busy / self._cores, 100.0), 1),
             "memory": self._tree.memory_bytes(),
-            "memory_available": memory_available_bytes(),
         }
-        with suppress(OSError):
-            values["disk_free"] = shutil.disk_usage(self._folder).free
+        if time.monotonic() >= self._host_due:
+            self._host_due = time.monotonic() + _HOST_INTERVAL_S
+            values["memory_available"] = memory_available_bytes()
+            with suppress(OSError):
+                values["disk_free"] = shutil.disk_usage(self._folder).free
         for gpu in self._gpus:
             values |= {f"gpu{gpu.index}/{name}": value for name, value in gpu.read(self._tree.pids).items()}
         return values

@@ -1,0 +1,38 @@
+"""Runs every benchmark, each in a fresh process: `python -m benchmarks [NAME...]`. Keep the machine quiet."""
+
+import subprocess
+import sys
+import time
+
+NAMES = (
+    "opening",
+    "following",
+    "navigation",
+    "recorder",
+    "logging_cost",
+    "alerts",
+    "tensorboard_reading",
+    "decode_overhead",
+    "mlx_agreement",
+    "awq_int4",
+    "kv_cache",
+    "train_overhead",
+    "train_data",
+    "train_quality",
+)
+
+
+def main(*names: str) -> int:
+    """A missed target is reported, and is no failure: timings depend on the machine."""
+    failed = False
+    for name in names or NAMES:
+        print(f"\n== {name}", flush=True)
+        started = time.monotonic()
+        status = subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=False).returncode
+        print(f"({'FAILED after ' if status else ''}{time.monotonic() - started:.0f} s)", flush=True)
+        failed |= bool(status)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
