@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# An editable install compiles nothing, and where Python may not write bytecode every start would.
+COMPILE := $(BIN)/python -m compileall -q mltop tui engines sessions
 ifeq ($(shell uname -sm),Darwin arm64)
 RUN_EXTRAS := torch,mlx
 else
@@ -24,6 +26,7 @@ check: setup
 	$(BIN)/lint-imports
 
 bench: setup .venv-peers/done
+	$(COMPILE)
 	$(BIN)/python -m benchmarks
 
 soak: setup
@@ -36,11 +39,13 @@ $(BIN)/python:
 .venv/run.done: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing mltop and torch into .venv. This takes a few minutes, once."
 	$(INSTALL) --editable '.[$(RUN_EXTRAS)]'
+	@$(COMPILE)
 	@touch $@
 
 .venv/setup.done: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing every extra into .venv. This takes a few minutes, once."
 	$(INSTALL) --editable '.[all,dev]'
+	@$(COMPILE)
 	@touch $@ .venv/run.done
 
 # The peers get an environment of their own. A benchmark leaves out any that is missing.

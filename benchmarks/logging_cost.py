@@ -83,7 +83,7 @@ def loop(logger: str, steps: int, per_second: float) -> Iterator[tuple["subproce
             text=True,
         ) as process:
             hear(process)
-            time.sleep(1)  # helpers finish starting
+            time.sleep(1)  # the logger's other processes finish starting
             yield process, Path(folder)
 
 

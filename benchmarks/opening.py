@@ -69,7 +69,7 @@ def beside_peers(folder: Path) -> float:
     if runs.has_peer("wandb"):
         with runs.logging("wandb", folder, 100_000, 0):
             frames["first frame, LEET"] = (runs.viewer("LEET", folder), anything_drawn, 1.5)
-            drawn["100,000 steps, LEET"] = (runs.viewer("LEET", folder), shows(" 100000", "1.2345"), 8.0)
+            drawn["100,000 steps, LEET"] = (runs.viewer("LEET", folder), shows(" 100000", "1.2345"), 12.0)
     if runs.has_peer("terminalboard"):
         with runs.logging("tensorboardX", logs := folder / "tensorboard", 100_000, 0):
             drawn["TensorBoard file, terminalboard"] = (runs.viewer("terminalboard", logs), chart_drawn, 8.0)

@@ -11,12 +11,12 @@ from mltop.engines.extras import require
 from mltop.engines.options import Config
 from mltop.engines.workloads import Workload, find_workload, workloads
 from mltop.sessions.alerts.options import AlertOptions
-from mltop.sessions.errors import InputError, MltopError
-from mltop.sessions.format.layout import create_folder, latest_attempt
+from mltop.sessions.errors import InputError
+from mltop.sessions.format.layout import latest_attempt
 from mltop.sessions.format.secrets import MASK
 from mltop.sessions.readers.lines import read_events
 from mltop.sessions.recorder.job import Job
-from mltop.sessions.recorder.starting import start_recorder
+from mltop.sessions.recorder.starting import start_recorder, start_session
 from mltop.sessions.store.control import request
 from mltop.sessions.store.index import Entry
 from mltop.sessions.store.listing import MAX_NAME_LENGTH, read_entry
@@ -30,18 +30,13 @@ def launch(
 ) -> Path:
     check(config)
     name = clean_name(default_name(workload, config) if name is None else name)
-    folder = create_folder()
-    try:
-        start_recorder(folder, replace(_job(workload, config, alerts), name=name))
-    except MltopError as error:
-        if "recorder.log" not in str(error):
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
-    return folder
+    return start_session(replace(_job(workload, config, alerts), name=name))
 
 
 def resume(folder: Path, *, force: bool = False, alerts: AlertOptions = _NO_ALERTS) -> None:
     """Continues a paused run, or runs the plan again, as a new attempt, for a stopped or dead one."""
+    # Before the state is looked at, so that two resumes at once contend for the same attempt.
+    attempt = latest_attempt(folder) + 1
     entry = read_entry(folder)
     if entry.state == "paused":
         request(folder, "continue")
@@ -56,15 +51,15 @@ def resume(folder: Path, *, force: bool = False, alerts: AlertOptions = _NO_ALER
         raise InputError(f"{entry.name} has finished, so there is nothing to resume.")
     check(config)
     job = _job(workload, config, earlier_alerts if alerts == _NO_ALERTS else alerts)
-    start_recorder(folder, replace(job, attempt=latest_attempt(folder) + 1))
+    start_recorder(folder, replace(job, attempt=attempt))
 
 
 def stored_launch(entry: Entry) -> tuple[Workload, Config, AlertOptions]:
     """What the session was last started with. Its `config` may since have gained what the engine resolved."""
     if entry.workload not in workloads():
         raise InputError(
-            f"mltop did not start {entry.name}, so it cannot resume it. Start it again with "
-            f"`mltop run --continue {entry.path.name}` or `mltop.init(resume=...)`."
+            f"Only mltop's own workloads can be resumed, and {entry.name} is not one. To add to it, use "
+            f"`mltop run --continue {entry.path.name} -- COMMAND` or `mltop.init(resume=...)`."
         )
     workload = find_workload(entry.workload)
     launches = [
@@ -73,6 +68,10 @@ def stored_launch(entry: Entry) -> tuple[Workload, Config, AlertOptions]:
     config_class = workload.config_class()
     known = {option.name for option in config_class.options()}
     stored = launches[-1] if launches else {"config": entry.config}
+    for key, value in stored["config"].items():
+        if key in known and MASK in str(value):
+            flag = "--" + key.replace("_", "-")
+            raise InputError(f"{entry.name} cannot be resumed: part of its {flag} was masked as a secret.")
     config = config_class.parse({key: value for key, value in stored["config"].items() if key in known})
     return workload, config, _stored_alerts(stored.get("alerts", {}))
 

@@ -5,10 +5,10 @@ import re
 import types
 from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields
-from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from mltop.sessions.errors import InputError, suggest
+from mltop.sessions.paths import user_path
 from mltop.sessions.text import size
 
 T = TypeVar("T")
@@ -117,7 +117,7 @@ class Option:
 
 
 def _located(text: str, form: Form) -> str:
-    path = Path(text).expanduser()
+    path = user_path(text)
     if form == "path" or path.exists():
         return str(path.absolute())
     label, equals, rest = text.partition("=")

@@ -22,9 +22,14 @@ def settings_file() -> Path:
     return _xdg("XDG_CONFIG_HOME", ".config") / "config.toml"
 
 
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded. `Path.expanduser` raises for an unknown user; here that is just a missing file."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def _from_environment(variable: str) -> Path | None:
     value = os.environ.get(variable)
-    return Path(value).expanduser().absolute() if value else None
+    return user_path(value).absolute() if value else None
 
 
 def _xdg(variable: str, default: str) -> Path:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mltop.sessions.errors import InputError, suggest
-from mltop.sessions.paths import settings_file
+from mltop.sessions.paths import settings_file, user_path
 
 _EXPECTED: dict[str, tuple[tuple[type, ...], str]] = {
     "model_folders": ((list,), "a list of folders"),
@@ -42,7 +42,7 @@ def load_settings() -> Settings:
             raise InputError(f"{path} has an unknown setting, {key!r}.{suggest(key, _EXPECTED)}")
         if not _is_valid(key, value):
             raise InputError(f"In {path}, {key} must be {_EXPECTED[key][1]}, not {value!r}.")
-    folders = tuple(Path(folder).expanduser() for folder in values.pop("model_folders", ()))
+    folders = tuple(user_path(folder) for folder in values.pop("model_folders", ()))
     return Settings(model_folders=folders, **values)
 
 

@@ -1,6 +1,5 @@
 """Whether a model's weights and KV cache will fit in the memory that is free."""
 
-import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -103,14 +102,4 @@ def _free_on_gpu(index: int) -> int | None:
     from mltop.sessions.sensors.gpus import find_gpus
 
     gpus = find_gpus()
-    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
-        names = [name.strip() for name in visible.split(",") if name.strip()]
-        chosen = [
-            gpu
-            for name in names
-            for gpu in gpus
-            if name == str(gpu.index) or (gpu.uuid or "").startswith(name)
-        ]
-        # In a SLURM job the numbers may be the host's, while NVML sees only the job's cards.
-        gpus = tuple(chosen) or gpus
     return gpus[index].free_bytes() if index < len(gpus) else None

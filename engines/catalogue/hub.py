@@ -9,6 +9,7 @@ from mltop.engines.catalogue.fetch import check_source
 from mltop.engines.catalogue.model import Model
 from mltop.engines.catalogue.scan import cached_snapshot, scan_paths
 from mltop.sessions.errors import InputError
+from mltop.sessions.paths import user_path
 
 _TIMEOUT_S = 10
 
@@ -18,7 +19,7 @@ def look_up(text: str) -> Model:
 
     Raises InputError, with the reason, if there is no such model or no network.
     """
-    path = Path(text).expanduser()
+    path = user_path(text)
     if not path.exists():
         check_source(text)
     place = path if path.exists() else (snapshot := cached_snapshot(text)) and snapshot.parent.parent

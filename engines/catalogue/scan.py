@@ -11,6 +11,7 @@ from mltop.engines.backends.checkpoint import read_json, weight_files
 from mltop.engines.catalogue.describe import describe, describe_gguf, with_config
 from mltop.engines.catalogue.model import Model
 from mltop.sessions.errors import InputError
+from mltop.sessions.paths import user_path
 from mltop.sessions.settings import load_settings
 
 _DEPTH = 4
@@ -32,7 +33,7 @@ def scan_paths(paths: Iterable[Path]) -> list[Model]:
     """Each is a model's folder, one of its files, or a folder with models somewhere below it."""
     found: list[Model] = []
     for given in paths:
-        path = given.expanduser().absolute()
+        path = user_path(given).absolute()
         if not path.exists():
             raise InputError(f"There is no file or folder {given}.")
         if path.suffix == ".gguf" and path.is_file():
@@ -46,7 +47,7 @@ def hub_cache() -> Path:
     """As huggingface_hub places it. Importing that library for this would take longer than the scan."""
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
-    return Path(os.path.expandvars(cache)).expanduser()
+    return user_path(os.path.expandvars(cache))
 
 
 def cached_snapshot(repo: str) -> Path | None:

@@ -32,7 +32,10 @@ def stop(session: str, force: bool, wait: bool) -> None:
     """Stop a run. Training saves a checkpoint first."""
     folder = locate_session(session)
     request(folder, "stop", force=force)
-    entry = _wait(folder, lambda entry: not entry.active, float("inf") if wait else 0)
+    entry = _wait(folder, lambda entry: not entry.active, 10 if wait else 0)
+    if wait and entry.active:
+        click.echo("Waiting for it to save, or for room on a full disk. --force ends it at once.", err=True)
+        entry = _wait(folder, lambda entry: not entry.active, float("inf"))
     click.echo(f"{one_line(entry.name)}: {'asked to stop' if entry.active else entry.state}.")
 
 

@@ -3,11 +3,11 @@
 import json
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from mltop.sessions.paths import user_path
 from mltop.sessions.text import one_line
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def command(python: str | None, as_json: bool) -> int:
     from mltop.engines.doctor.machine import folder_findings, logout_findings, machine_findings
     from mltop.sessions.sensors.environment import describe_machine
 
-    python = python and str(Path(python).expanduser())
+    python = python and str(user_path(python))
     if sys.stderr.isatty():
         click.echo("Trying each back end, which takes a few seconds.\n", err=True)
     machine, answers = describe_machine(), probe_frameworks(python)

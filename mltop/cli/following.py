@@ -11,9 +11,8 @@ from pathlib import Path
 
 import click
 
-from mltop.cli.summary import event_line, progress_line, summary
+from mltop.cli.summary import event_line, is_news, progress_line, summary
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.events import Event, is_alert
 from mltop.sessions.format.layout import OUTPUT, file_size
 from mltop.sessions.model.facts import Facts
 from mltop.sessions.model.snapshot import Snapshot
@@ -25,7 +24,6 @@ from mltop.sessions.store.listing import read_entry
 from mltop.sessions.text import one_line, printable
 
 _POLL_S = 0.25
-_TOLD_KINDS = ("note", "warning", "checkpoint", "text")
 
 
 def follow_own_run(start: Callable[[], Path]) -> int:
@@ -71,7 +69,7 @@ def follow(
         ]
         since = min((event["time"] for event in headers), default=0) if attempt > 1 else 0
         for event in snapshot.events:
-            if id(event) not in told and _is_news(event) and (event.get("time") or 0) >= since:
+            if id(event) not in told and is_news(event) and (event.get("time") or 0) >= since:
                 told.add(id(event))
                 printer.line(event_line(event))
         if snapshot.state is not None and not snapshot.active:
@@ -101,10 +99,6 @@ def exit_status(facts: Facts) -> int:
     if facts.state == "failed":
         return 2 if facts.cause == "input" else 1
     return 1 if facts.state == "lost" or facts.cause == "alert" else 0
-
-
-def _is_news(event: Event) -> bool:
-    return event["kind"] in _TOLD_KINDS or is_alert(event)
 
 
 class Printer:

@@ -1,5 +1,6 @@
 """`ls`, `show` and `export`."""
 
+import os
 import sys
 import time
 from importlib import import_module
@@ -50,7 +51,10 @@ def _row(entry: "Entry", size_bytes: int) -> list[str]:
     from mltop.sessions import text
 
     progress = entry.progress
-    done, share = (progress.done, progress.fraction) if progress else (None, None)
+    share = progress.fraction if progress and not progress.label else None
+    so_far = (
+        f"{progress.label} {text.quantity(progress.done, progress.unit)}".strip() if progress else text.DASH
+    )
     return [
         entry.id,
         entry.name,
@@ -60,7 +64,7 @@ def _row(entry: "Entry", size_bytes: int) -> list[str]:
         if (ago := text.age(entry.created and time.time() - entry.created)) == "now"
         else f"{ago} ago",
         text.duration(entry.duration_s),
-        text.number(done) if share is None else f"{int(share * 100)}%",
+        so_far if share is None else f"{int(share * 100)}%",
         text.number(entry.last.get(entry.roles.get("train_loss") or "")),
         str(entry.alert_count),
         text.size(size_bytes),
@@ -100,6 +104,8 @@ def export(source: str, kind: str | None, output: Path | None, results: bool, op
     from mltop.sessions.readers.opening import load_source
 
     ending = output.suffix.lower().lstrip(".") if output else ""
+    if kind is None and ending not in ("", *_FORMATS):
+        raise InputError(f"There is no .{ending} export. Give --format, one of {', '.join(_FORMATS)}.")
     kind = kind or (ending if ending in _FORMATS else "csv" if results else "json")
     if results and kind != "csv":
         raise InputError(f"--results goes with --format csv. The {kind} export has the results already.")
@@ -117,7 +123,7 @@ def _write_file(output: Path, kind: str, source: "Source", snapshot: "Snapshot")
     if target == origin or (target.parent == origin and target.exists()):
         raise InputError(f"--output {output} is part of what is being exported. Choose another file.")
     in_place = output.exists() and not output.is_file()  # a pipe or a device
-    partial = output if in_place else target.with_name(f".{target.name}.partial")
+    partial = output if in_place else target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             _write(file, kind, source, snapshot)

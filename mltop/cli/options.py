@@ -16,13 +16,29 @@ def _with(function: Command, *options: Callable[[Command], Command]) -> Command:
     return function
 
 
+def _or_from_mltop(ctx: click.Context, parameter: click.Parameter, value: Any) -> Any:
+    """`mltop --ascii watch` means `mltop watch --ascii`."""
+    return value or ctx.find_root().params.get(parameter.name or "", value)
+
+
 def screen_options(function: Command) -> Command:
     """`ascii` and `refresh`."""
     rate = click.FloatRange(0.05, 60)
     return _with(
         function,
-        click.option("--ascii", is_flag=True, help="Draw with ASCII alone. Automatic without UTF-8."),
-        click.option("--refresh", type=rate, metavar="HZ", help="Frames a second; fewer suit a slow link."),
+        click.option(
+            "--ascii",
+            is_flag=True,
+            callback=_or_from_mltop,
+            help="Draw with ASCII alone. Automatic without UTF-8.",
+        ),
+        click.option(
+            "--refresh",
+            type=rate,
+            metavar="HZ",
+            callback=_or_from_mltop,
+            help="Frames a second; fewer suit a slow link.",
+        ),
     )
 
 

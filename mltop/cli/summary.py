@@ -34,7 +34,8 @@ def progress_text(progress: Progress | None) -> str:
     show = size if progress.unit == "bytes" else number
     counts = "/".join(show(count) for count in (progress.done, progress.total) if count is not None)
     unit = "" if progress.unit == "bytes" else progress.unit
-    return " ".join(filter(None, [counts, unit, percent and f"({percent})"]))
+    label = progress.label and f"{progress.label}:"
+    return " ".join(filter(None, [label, counts, unit, percent and f"({percent})"]))
 
 
 def progress_line(snapshot: Snapshot) -> str:
@@ -55,6 +56,11 @@ def progress_line(snapshot: Snapshot) -> str:
     if progress and progress.eta_s:
         parts.append(f"ETA {duration(round(progress.eta_s))}")
     return one_line("  ".join(filter(None, parts))) or "starting"
+
+
+def is_news(event: Event) -> bool:
+    """Whether to print it as it happens."""
+    return is_alert(event) or event["kind"] in ("note", "warning", "checkpoint", "text")
 
 
 def event_line(event: Event) -> str:

@@ -9,10 +9,9 @@ from pathlib import Path
 import click
 
 from mltop.cli.following import Printer, exit_status
-from mltop.cli.summary import event_line, progress_line, progress_text, summary
+from mltop.cli.summary import event_line, is_news, progress_line, progress_text, summary
 from mltop.cli.tables import table
 from mltop.sessions.errors import InputError, MltopError
-from mltop.sessions.format.events import is_alert
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.readers.logs.detect import LogFeed, NoMetrics, is_abandoned
 from mltop.sessions.readers.logs.formats import TRIED
@@ -24,7 +23,6 @@ _POLL_S = 0.25
 _SCAN_S = 2.0
 _SETTLE_S = 5.0
 _GIVE_UP_S = 86400.0
-_TOLD_KINDS = ("note", "warning", "checkpoint")
 
 
 class _Followed:
@@ -63,7 +61,7 @@ class _Followed:
         self.snapshot = self._source.poll()
         fresh = [event for event in self.snapshot.events if id(event) not in self._told]
         self._told.update(map(id, fresh))
-        lines = [event_line(event) for event in fresh if is_alert(event) or event["kind"] in _TOLD_KINDS]
+        lines = [event_line(event) for event in fresh if is_news(event)]
         if self.snapshot.problem and self.snapshot.problem != self._problem and not self.over:
             self._problem = self.snapshot.problem
             lines.append(self._problem)

@@ -13,7 +13,7 @@ from mltop.sessions.model.series import Floats, Series
 from mltop.sessions.model.snapshot import Snapshot
 
 # What these say is under the document's own keys, or matters only between a run's writers.
-_FOLDED_KINDS = ("header", "meta", "launch", "member", "series", "command")
+_FOLDED_KINDS = ("header", "meta", "launch", "member", "series", "command", "engine")
 _ALWAYS = {"kind": None, "time": None, "step": None, "series": None, "text": ""}
 
 

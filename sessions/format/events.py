@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,11 +25,17 @@ MAX_LINE_BYTES = 16 * 2**20
 MAX_NESTING = 64
 MAX_SERIES = 20_000
 
+_OTHER_WRITER = re.compile(r"system/|rank\d+/")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 def is_samples(event: Event) -> bool:
     return "kind" not in event
+
+
+def is_own_series(name: str) -> bool:
+    """Rank 0's, and not a sensor's or another rank's."""
+    return not _OTHER_WRITER.match(name)
 
 
 def is_alert(event: Event) -> bool:
@@ -58,8 +65,11 @@ def plain(value: Any, depth: int = 0) -> Any:
     """`value` in JSON's own types. Non-finite numbers become "nan", "inf" and "-inf"."""
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, str | int):
+        # The recorder may be unable to import a subclass, such as that of torch's version.
+        return str.__str__(value) if isinstance(value, str) else int(value)
     if depth >= MAX_NESTING // 2:
         return "…"  # also ends a structure that contains itself
     if isinstance(value, Mapping):

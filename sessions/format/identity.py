@@ -74,6 +74,12 @@ def _start_time_without_proc(pid: int) -> float | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time()
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        try:
+            # The public call shifts its answer whenever the clock has been set.
+            return float(process._proc.create_time(monotonic=True))  # type: ignore[attr-defined]
+        except (AttributeError, TypeError):
+            return process.create_time()
     except (psutil.Error, ValueError):
         return None

@@ -6,13 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.format.events import Event, is_alert, is_own_series
 from mltop.sessions.model.facts import Facts, Progress
 from mltop.sessions.model.progress import measure_progress
 from mltop.sessions.model.series import Series
 from mltop.sessions.model.table import TableSpec
-
-_OTHER_WRITERS = ("system/", "rank")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,7 +61,7 @@ class Snapshot(Facts):
     def steps(self) -> Series | None:
         """The series that best tells which step the run is at."""
         stepped = [one for one in self.series.values() if one.has_steps and len(one)]
-        own = [one for one in stepped if not one.name.startswith(_OTHER_WRITERS)] or stepped
+        own = [one for one in stepped if is_own_series(one.name)] or stepped
         loss = self.role("train_loss")
         return loss if loss in own else max(own, key=len, default=None)
 

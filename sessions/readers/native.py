@@ -25,7 +25,7 @@ class SessionFeed:
         self._silence = Silence()
         self._writers: list[Identity] = []
         self._checked = -_LIVENESS_INTERVAL_S
-        self._lost = False
+        self._lost = self._interrupted = False
         self._name: str | None = None
 
     def read(self) -> list[Event]:
@@ -48,13 +48,20 @@ class SessionFeed:
 
     def _read_streams(self, streams: list[tuple[int, Path]]) -> list[Event]:
         events: list[Event] = []
+        self._interrupted = False
         budget, unfinished = CHUNK_BYTES, None
         for attempt, path in streams:
             tail = self.tails.setdefault(path.name, StreamTail(path))
             before = tail.offset
             # An attempt waits for the one before it, so that each series stays in order.
             waits = unfinished is not None and attempt > unfinished
-            events += tail.read(0 if waits else max(budget, CHUNK_BYTES // 16))
+            try:
+                events += tail.read(0 if waits else max(budget, CHUNK_BYTES // 16))
+            except (OSError, InputError):
+                if not events:
+                    raise
+                self._interrupted = True  # what was read has moved the offsets on, and must be handed over
+                break
             budget -= tail.offset - before
             if tail.unread and unfinished is None:
                 unfinished = attempt
@@ -76,7 +83,7 @@ class SessionFeed:
 
     def _current_status(self) -> FeedStatus:
         tails = self.tails.values()
-        unread = sum(tail.unread for tail in tails)
+        unread = sum(tail.unread for tail in tails) or int(self._interrupted)
         return FeedStatus(
             loaded=1 - unread / sum(tail.size for tail in tails) if unread else 1.0,
             damaged=sum(tail.damaged for tail in tails),

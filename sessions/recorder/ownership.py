@@ -50,6 +50,9 @@ class Ownership:
     def tick(self, now: float) -> list[Event]:
         return self._raise(self._monitor.tick(now))
 
+    def finish(self, now: float) -> list[Event]:
+        return self._raise(self._monitor.finish(now))
+
     def update_index(self, *, force: bool = False) -> None:
         written, facts, session_time = self._indexed
         age = time.monotonic() - written

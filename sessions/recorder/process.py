@@ -12,6 +12,7 @@ import psutil
 
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event
+from mltop.sessions.format.identity import Identity
 from mltop.sessions.recorder.deaths import explain_death
 from mltop.sessions.recorder.recording import Recording
 from mltop.sessions.recorder.spawn import spawn, tell
@@ -34,6 +35,7 @@ class EngineProcess:
         self._deadline: float | None = None
         self._memory_limit: int | None = None
         self._batches = 0
+        self._has_warned = False
 
         queue: Queue[list[Event]] = multiprocessing.get_context("spawn").Queue()
         output = layout.open_output(recording.folder)
@@ -46,6 +48,9 @@ class EngineProcess:
         self._drainer = threading.Thread(target=self._drain, args=(queue,), name="mltop-drain", daemon=True)
         self._drainer.start()
         recording.watch(self._process.pid)
+        recording.emit(
+            [{"kind": "engine", "time": recording.clock.now(), **vars(Identity.of(self._process.pid))}]
+        )
 
     def request(self, action: str) -> None:
         if action == "kill":
@@ -92,11 +97,17 @@ class EngineProcess:
                     )
 
     def _drain(self, queue: "Queue[list[Event]]") -> None:
-        with suppress(EOFError, OSError):
-            while True:
+        while True:
+            try:
                 events = [event for event in queue.get() if not self._is_for_us(event)]
                 self._recording.emit(events, self.task.rank)
-                self._batches += 1
+            except (EOFError, OSError):
+                break
+            except Exception as error:  # an undrained queue would hold the engine for ever
+                if not self._has_warned:
+                    self._has_warned = True
+                    self._recording.report.warn(f"Some of the engine's reports could not be read: {error!r}")
+            self._batches += 1
         queue._reader.close()  # type: ignore[attr-defined]
 
     def _is_for_us(self, event: Event) -> bool:

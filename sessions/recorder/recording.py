@@ -111,6 +111,7 @@ class Recording:
         if self._owner:
             self._safely(self.catch_up)
             self._note_output()
+            self._writers[0].write(self._owner.finish(self.clock.now()))
             self.emit([self._final_event(ending)])
         self._wait_for_room()
         with self._lock:

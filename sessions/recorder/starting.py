@@ -1,17 +1,30 @@
 """Starts a recorder that outlives its caller and its terminal."""
 
 import pickle
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.layout import RECORDER_LOG, open_private
+from mltop.sessions.format.layout import RECORDER_LOG, create_folder, file_size, open_private
 from mltop.sessions.recorder.job import Job
 from mltop.sessions.recorder.logout import logout_escape
 
 READY = b"ready"
+
+
+def start_session(job: Job) -> Path:
+    """In a new folder. If the recorder fails to start, that stays only if it holds the reason."""
+    folder = create_folder()
+    try:
+        start_recorder(folder, job)
+    except MltopError:
+        if not file_size(folder / RECORDER_LOG):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return folder
 
 
 def start_recorder(folder: Path, job: Job, *, wait: bool = True) -> None:

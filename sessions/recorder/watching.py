@@ -1,6 +1,5 @@
 """Records a log that something else writes, and the process that writes it."""
 
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +21,7 @@ from mltop.sessions.readers.logs.together import is_own, open_logs
 from mltop.sessions.readers.source import Source
 from mltop.sessions.recorder.job import Job
 from mltop.sessions.recorder.recording import Recording
-from mltop.sessions.recorder.starting import start_recorder
+from mltop.sessions.recorder.starting import start_session
 from mltop.sessions.recorder.tasks import Ending
 from mltop.sessions.store.manage import clean_name
 
@@ -52,14 +51,7 @@ def start_watching(
         alerts=alerts,
         samples_system=process is not None,
     )
-    folder = layout.create_folder()
-    try:
-        start_recorder(folder, job)
-    except MltopError:
-        if not layout.file_size(folder / layout.RECORDER_LOG):
-            shutil.rmtree(folder, ignore_errors=True)
-        raise
-    return folder
+    return start_session(job)
 
 
 def record(

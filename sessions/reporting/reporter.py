@@ -42,7 +42,7 @@ class Reporter:
 
     def mark(self, **marks: str | int | bool) -> None:
         """Sets the marks of the samples that follow: `model`, `row`, `pass` and `warmup`."""
-        self._marks = marks or None
+        self._marks = plain(marks) or None
 
     def event(self, kind: str, **fields: Any) -> None:
         """Any other event, such as `checkpoint`, `text` or `heatmap`."""

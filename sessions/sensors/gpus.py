@@ -1,7 +1,7 @@
 """NVIDIA GPUs, through NVML. Any reading may be unsupported, and is then left out."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -77,7 +77,19 @@ def find_gpus() -> tuple[Gpu, ...]:
             memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
             uuid, name = _ask(pynvml.nvmlDeviceGetUUID, handle), _ask(pynvml.nvmlDeviceGetName, handle)
             found.append(Gpu(index, uuid, name, None if memory is None else int(memory.total), handle))
-    return () if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") else tuple(found)
+    return visible(found, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def visible(gpus: Sequence[Gpu], names: str | None) -> tuple[Gpu, ...]:
+    """In the order of CUDA_VISIBLE_DEVICES. Takes CUDA's numbers to be NVML's, as among cards of one kind."""
+    if names is None:
+        return tuple(gpus)
+    wanted = [name.strip() for name in names.split(",") if name.strip() not in ("", "-1")]
+    chosen = [
+        gpu for name in wanted for gpu in gpus if name == str(gpu.index) or (gpu.uuid or "").startswith(name)
+    ]
+    # In a SLURM job the numbers may be the host's, while NVML sees only the job's cards.
+    return tuple(chosen if len(chosen) == len(wanted) else gpus)
 
 
 def _ask(call: Callable[..., Any], *arguments: Any) -> Any:

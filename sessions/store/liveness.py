@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from mltop.sessions.format.identity import Identity
-from mltop.sessions.format.layout import list_streams
+from mltop.sessions.format.layout import latest_attempt, list_streams, stream_path
 from mltop.sessions.model.facts import MALFORMED
-from mltop.sessions.readers.lines import read_header
+from mltop.sessions.readers.lines import StreamTail, read_header
 
 HEARTBEAT_S = 10.0
 # Three minutes, and one more for clocks that disagree and for NFS's attribute cache.
@@ -24,6 +24,15 @@ def writers(folder: Path) -> list[Identity]:
             if attempt == streams[-1][0] and (header := read_header(path)):
                 found.append(Identity.from_json(header))
     return found
+
+
+def living_engines(folder: Path) -> list[Identity]:
+    """Those of the latest attempt. One whose recorder has died may still be saving a checkpoint."""
+    found = []
+    with suppress(OSError, *MALFORMED):
+        for events in StreamTail(stream_path(folder, latest_attempt(folder)), samples=False).pieces():
+            found += [Identity.from_json(event) for event in events if event["kind"] == "engine"]
+    return [engine for engine in found if engine.alive]
 
 
 def is_lost(known: Iterable[Identity], silent_s: float) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mltop.sessions.errors import InputError, suggest
 from mltop.sessions.format.layout import is_session
-from mltop.sessions.paths import sessions_dir
+from mltop.sessions.paths import sessions_dir, user_path
 from mltop.sessions.store.examples import examples
 from mltop.sessions.store.index import Entry
 from mltop.sessions.store.listing import list_sessions
@@ -21,7 +21,7 @@ def locate(text: str, *, unique: bool = False) -> Path:
     """
     if not text:
         raise InputError("The name of a session or a file is empty.")
-    if _exists(path := Path(text).expanduser() if text.startswith("~/") else Path(text)):
+    if _exists(path := user_path(text)):
         return path.absolute()
     return find_session(text, unique=unique)
 

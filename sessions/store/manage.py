@@ -10,7 +10,7 @@ from mltop.sessions.format.layout import CHECKPOINTS, NAME, is_session, replace_
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.store.index import Entry
 from mltop.sessions.store.listing import MAX_NAME_LENGTH, read_entry
-from mltop.sessions.store.liveness import writers
+from mltop.sessions.store.liveness import living_engines, writers
 from mltop.sessions.text import one_line
 
 
@@ -51,6 +51,11 @@ def require_over(entry: Entry, verb: str, *, force: bool) -> None:
     """Refuses to touch a run that is, or may well be, still going."""
     if entry.active:
         raise InputError(f"{entry.name} is still {entry.state}. Stop it first: mltop stop {entry.path.name}")
+    for engine in living_engines(entry.path) if entry.state == "lost" else ():
+        raise InputError(
+            f"The recorder of {entry.name} has died, but its engine (pid {engine.pid}) is still ending, "
+            f"and may be saving a checkpoint. Try again once it has gone."
+        )
     hosts = {writer.host for writer in writers(entry.path) if writer.presence() == "elsewhere"}
     if entry.state == "lost" and hosts and not force:
         raise InputError(

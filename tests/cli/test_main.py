@@ -62,6 +62,8 @@ def test_version_and_help():
         (["train", "--alert", "loss is big"], "loss is big"),
         (["train", "--name", " "], "name takes 1 to 200"),
         (["bench", "decode"], "MODEL"),
+        (["train", "--data", "~nobody-at-all/x"], "nobody-at-all"),
+        (["export", __file__, "-o", "run.xlsx"], "no .xlsx export"),
         (["show", "last"], "no sessions yet"),
         (["show", "x" * 5000], "no file or session"),
         (["export", "last", "--format", "xml"], "'xml'"),
@@ -85,6 +87,12 @@ def test_a_bad_setting_is_named():
     with Terminal(MLTOP) as terminal:
         assert terminal.wait() == 2
         assert b"Did you mean 'refresh'" in terminal.received
+
+
+def test_a_screen_option_may_come_before_the_command():
+    write_session(losses(1, 40), name="plainly")
+    with Terminal(MLTOP, "--ascii", "watch", "last") as terminal:
+        assert terminal.wait_for("Overview").isascii()
 
 
 def test_without_a_terminal_it_lists_the_sessions():

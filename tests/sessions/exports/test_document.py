@@ -128,7 +128,7 @@ def test_no_escape_reaches_the_terminal(folder):
 
 
 def test_an_export_never_overwrites_its_source(folder, tmp_path):
-    assert "Choose another" in mltop("export", "last", "-o", folder / "events-001.jsonl", code=2).stderr
+    assert "Choose another" in mltop("export", "last", "-o", folder / "session.json", code=2).stderr
     assert "Cannot write" in mltop("export", "last", "-o", tmp_path / "no/such.csv", code=2).stderr
     mltop("export", "last", "-o", tmp_path / "run.CSV")
     assert (tmp_path / "run.CSV").read_text().startswith("series,step,time,value")

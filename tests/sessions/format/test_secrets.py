@@ -16,6 +16,13 @@ HUB_TOKEN = "hf_" + "a1B2" * 8
             ["sh", "-c", "HF_TOKEN=abc run --password 'a b' x"],
             ["sh", "-c", "HF_TOKEN=*** run --password *** x"],
         ),
+        (
+            ["PGPASSWORD=abc", "HFTOKEN=abc", "--db-pass", "abc"],
+            ["PGPASSWORD=***", "HFTOKEN=***", "--db-pass", "***"],
+        ),
+        (["--comet-key", "abc", "-u", "ada:abc"], ["--comet-key", "***", "-u", "ada:***"]),
+        ("git+https://abc@host/x?X-Amz-Signature=abc", "git+https://***@host/x?X-Amz-Signature=***"),
+        ({"api_keys": ["abc"], "credentials": {"key": "abc"}}, {"api_keys": "***", "credentials": "***"}),
         ("postgres://ada:hunter2@db/x", "postgres://ada:***@db/x"),
         ("https://host/data?token=abc&page=2", "https://host/data?token=***&page=2"),
         ("curl -H 'Authorization: Bearer abcdefgh123'", "curl -H 'Authorization: *** ***'"),
@@ -36,6 +43,9 @@ def test_tokens_of_text_are_no_secrets():
         "use_auth_token": True,
         "hub_token": None,
         "key": "a|b",
+        "pass": 2,
+        "data": "/data/sk-corpus-2024-cleaned-v2/train.jsonl",
+        "launcher": ["python", "-u", "train.py", "docker", "-u", "1000:1000", "ssh://git@host/x"],
         "command": [
             "--max-doc-tokens",
             "512",

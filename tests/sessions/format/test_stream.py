@@ -7,7 +7,7 @@ import pytest
 
 from mltop.sessions.format import stream
 from mltop.sessions.format.clock import Clock
-from mltop.sessions.format.events import encode
+from mltop.sessions.format.events import encode, plain
 from mltop.sessions.format.layout import create_folder
 from mltop.sessions.readers.opening import load
 from tests.support.runs import losses, steps_of
@@ -38,6 +38,11 @@ def test_lines_are_strict_json():
     )
     event = json.loads(line.decode(), parse_constant=pytest.fail)
     assert event["values"] == {"a?": ["nan", "inf", "-inf", 0.30000000000000004]}
+
+
+def test_subclasses_of_plain_types_do_not_cross_to_the_recorder():
+    found = plain([type("Version", (str,), {})("2.1"), signal.SIGINT, True])
+    assert [(type(one), one) for one in found] == [(str, "2.1"), (int, 2), (bool, True)]
 
 
 def test_an_attempt_has_one_owner(writer):

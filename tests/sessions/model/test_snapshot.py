@@ -85,3 +85,11 @@ def test_time_never_runs_backwards_in_a_series():
         "x"
     ]
     assert series.time.tolist() == [5.0, 5.0, 6.0]
+
+
+def test_a_ranking_loss_is_not_another_ranks():
+    events = [
+        {"step": [1, 899], "values": {"ranking_loss": [2, 1]}},
+        {"step": 500, "values": {"eval/acc": 1}},
+    ]
+    assert snapshot_of(events).progress.done == 899

@@ -168,3 +168,18 @@ def test_a_reused_pid_is_not_the_run():
     alive, reused = write_session(state=None), write_session(state=None, started=1)
     assert (load(alive).state, read_entry(alive).state) == ("running", "running")
     assert (load(reused).state, read_entry(reused).state) == ("lost", "lost")
+
+
+def test_a_stream_that_cannot_be_read_for_a_moment_loses_nothing():
+    folder = write_session(losses(1, 10))
+    other = stream_path(folder, 1, "rank1")
+    other.symlink_to(folder / "not there yet")
+    source = open_source(folder)
+    assert source.poll().loaded < 1
+    assert "No such file" in source.poll().problem
+
+    append(folder, [header(folder), {"step": 1, "time": 0.1, "values": {"rank1/loss": 1}}], writer="rank1")
+    assert {name: len(series) for name, series in source.poll().series.items()} == {
+        "loss": 10,
+        "rank1/loss": 1,
+    }

@@ -136,6 +136,36 @@ def test_an_engine_does_not_outlive_its_recorder():
     assert runs.steps_of(folder) == list(range(1, 21))
 
 
+def test_a_resume_waits_for_an_orphaned_engine():
+    folder = runs.detach(*ENDLESS)
+    engine = runs.engine_of(folder)
+    runs.kill(engine, signal.SIGSTOP)
+    runs.kill(runs.recorder_of(folder))
+    try:
+        assert runs.wait_until_over(folder).state == "lost"
+        assert "still ending" in mltop("resume", "last", code=2).stderr
+    finally:
+        runs.kill(engine)
+    wait_for(lambda: not engine.alive)
+    runs.detach("resume", "last")
+    assert read_entry(folder).attempt == 2
+
+
+def test_of_several_resumes_at_once_one_wins():
+    folder = runs.detach(*ENDLESS)
+    mltop("stop", "last")
+    rivals = [
+        subprocess.Popen([MLTOP, "resume", "last", "--detach"], stderr=subprocess.DEVNULL) for _ in range(4)
+    ]
+    assert [rival.wait() for rival in rivals].count(0) == 1
+    assert read_entry(folder).attempt == 2
+
+
+def test_a_run_is_not_resumed_with_a_masked_option():
+    mltop("probe", "--say", "password=hunter2", "--end", "raise", code=1)
+    assert "--say was masked" in mltop("resume", "last", code=2).stderr
+
+
 def test_benchmarks_take_turns_in_order():
     first = runs.detach("bench", "timed-probe", "--steps", 0, "--interval", 0.05)
     runs.wait_for_steps(first, 1)

@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from mltop.sessions.sensors import environment, limits
+from mltop.sessions.sensors import environment, gpus, limits
 from mltop.sessions.sensors.processes import ProcessTree
 
 GIB = 2**30
@@ -76,3 +76,12 @@ else:
 )
 def test_slurm_times(text, seconds):
     assert environment.slurm_seconds(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("names", "indices"),
+    [(None, [0, 1, 2]), ("2,0", [2, 0]), ("GPU-1", [1]), ("", []), ("-1", []), ("2,3,4", [0, 1, 2])],
+)
+def test_only_the_runs_own_gpus_are_sampled(names, indices):
+    cards = [gpus.Gpu(index, f"GPU-{index}abc", None, None, None) for index in range(3)]
+    assert [gpu.index for gpu in gpus.visible(cards, names)] == indices
