@@ -124,19 +124,15 @@ def draw_y_axis(grid: Grid, area: Area, labels: dict[int, str]) -> None:
 
 
 def draw_x_labels(grid: Grid, labels: Iterable[tuple[int, str]], name: str = "") -> None:
-    """The bottom border is the x axis, which saves a row. Its name goes in the first gap that holds it."""
-    y, free, gaps = grid.height - 1, 1, []
+    """The bottom border is the x axis, which saves a row. Its name goes in the left corner."""
+    y, free = grid.height - 1, 1
+    if name:
+        free = grid.write(1, y, f" {shorten(name, max(grid.width // 3, 6))} ", inks.DIM, grid.width - 1) - 1
     for x, label in labels:
         size = len(cells(label)) + 2
         start = min(max(x - size // 2, 1), grid.width - 1 - size)
         if start >= free:
-            gaps.append((free, start))
             free = grid.write(start, y, f" {label} ", inks.MUTED)
-    size = len(cells(name)) + 2
-    for start, end in [*gaps, (free, grid.width - 1)] if name else ():
-        if end - start >= size + 2:
-            grid.write((start + end - size) // 2, y, f" {name} ", inks.DIM)
-            break
 
 
 def draw_message(grid: Grid, text: str) -> None:

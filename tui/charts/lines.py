@@ -81,7 +81,7 @@ def _fit(grid: Grid, plot: LinePlot, placement: Placement, x: XOptions, y: YOpti
     """The labels' width depends on the data shown, and that on the width: a good guess spares a second go."""
     marked = grid.height >= _ROOMY_HEIGHT and bool(moments_of(plot.traces[0].run).events)
     rows = grid.height - 1 - top - marked
-    gutter = _LABEL_WIDTHS.get(plot.unit, 4)
+    gutter = max(_LABEL_WIDTHS.get(plot.unit, 5), len(placement.axis) + 1)  # the x axis is named under it
     while True:
         area = Area(gutter + 2, top, grid.width - gutter - 3, rows)
         layers = layers_of(plot, placement, area.width * ACROSS, x.smoothing)
@@ -98,6 +98,8 @@ def _scale(plot: LinePlot, shown: Window | None, options: YOptions, rows: int) -
     low, high = shown
     if plot.kind == "level" and not options.log:
         near = plot.limit if plot.limit and plot.limit <= high * _LIMIT_REACH else 0.0
+        if plot.limit and not near and rows > 2:
+            high *= (rows - 0.5) / (rows - 1.7)  # keeps the top row free for the limit's name
         low, high = min(low, 0.0), max(high, near, plot.top or 0.0)
     manual = transform(np.array([options.low, options.high], np.float64), log=options.log)
     if not np.isfinite(manual).any():
@@ -125,7 +127,7 @@ def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
         several = len({layer.colour for layer in drawn.layers}) > 1
         Strokes(grid, area, scale, marked=look.colourless and several).draw(drawn.layers)
         if limit_row is not None:
-            _name_limit(grid, area, limit_row, f" limit {quantity(plot.limit, plot.unit)} ")
+            _name_limit(grid, area, limit_row, quantity(plot.limit, plot.unit))
     for layer in drawn.layers:
         flagging.flag_nonfinite(layer)
     for layer in drawn.layers:
@@ -134,14 +136,18 @@ def _draw_data(grid: Grid, plot: LinePlot, drawn: Drawn, look: Look) -> None:
     flagging.label()
 
 
-def _name_limit(grid: Grid, area: Area, row: int, text: str) -> None:
-    """On its line, or else in the corner, where a level leaves room; never over data."""
-    if len(text) >= area.width:
-        return
-    if 0 <= row < area.height and grid.holds_only("╌", area.left + 1, area.top + row, len(text)):
-        grid.write(area.left + 1, area.top + row, text, inks.WARNING)
-    elif grid.holds_only(" ", area.right - len(text), area.bottom - 1, len(text)):
-        grid.write(area.right - len(text), area.bottom - 1, text, inks.MUTED)
+def _name_limit(grid: Grid, area: Area, row: int, limit: str) -> None:
+    """On its line, or else with an arrow at the edge that it lies beyond; never over data."""
+    if 0 <= row < area.height:
+        text, y, under, ink = f" limit {limit} ", area.top + row, "╌", inks.WARNING
+    else:
+        arrow, y = ("↑", area.top) if row < 0 else ("↓", area.bottom - 1)
+        text, under, ink = f" limit {limit} {arrow}", " ", inks.MUTED
+    left, right = area.left + 1, area.right - len(text)
+    for x in (left, right) if under == "╌" else (right, left):
+        if left <= right and grid.holds_only(under, x, y, len(text)):
+            grid.write(x, y, text, ink)
+            return
 
 
 def _notes(plot: LinePlot, drawn: Drawn, options: YOptions) -> list[str]:
@@ -169,7 +175,7 @@ def _draw_x_axis(grid: Grid, drawn: Drawn) -> None:
     if (widest + 4) * (len(ticks) - 1) > area.width:
         ticks = linear_ticks(window, max(area.width // (widest + 4), 1), unit, least)
     labels = [(area.left + drawn.cell_of(value), label) for value, label in ticks]
-    draw_x_labels(grid, labels, "" if axis == "time" else axis)
+    draw_x_labels(grid, labels, axis)
 
 
 def _draw_events(grid: Grid, plot: LinePlot, drawn: Drawn, cursor: int | None) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from mltop.engines.workloads import find_workload
 from mltop.sessions.errors import MltopError
 from mltop.sessions.format.layout import is_session
 from mltop.sessions.paths import sessions_dir
@@ -16,8 +17,9 @@ from mltop.sessions.text import one_line
 from mltop.tui.start import Opener, Start
 
 if TYPE_CHECKING:
-    from mltop.sessions.model.facts import Facts
+    from mltop.sessions.model.facts import Facts, Progress
     from mltop.sessions.readers.source import Source
+    from mltop.sessions.store.index import Entry
     from mltop.sessions.store.watched import Watched
 
 _CHECK_INTERVAL_S = 2.0
@@ -36,6 +38,7 @@ class Run:
     """Only sessions have these before they are opened."""
     updated: float | None = None
     fraction: float | None = None
+    """Of the whole run."""
     loss: float | None = None
     watched: "Watched | None" = None
 
@@ -46,6 +49,18 @@ class Run:
     @property
     def active(self) -> bool:
         return self.facts is not None and self.facts.active
+
+    @property
+    def resumable(self) -> bool:
+        """Only mltop's own workloads can be started again; a command, a script or a log cannot."""
+        with suppress(MltopError):
+            return self.facts is not None and bool(find_workload(self.facts.workload))
+        return False
+
+
+def whole_fraction(progress: "Progress | None") -> float | None:
+    """Progress with a label is that of one epoch or phase, and says nothing of the whole."""
+    return progress.fraction if progress and not progress.label else None
 
 
 def open_path(path: Path) -> "Source":
@@ -73,7 +88,8 @@ def list_runs(start: Start) -> list[Run]:
 
 def first_to_open(runs: Sequence[Run], folder: Path | None) -> Run | None:
     """A running session, else whatever had data last. If a folder was asked for, one of its runs."""
-    own = [run for run in runs if (run.path.is_relative_to(folder) if folder else run.kind != "example")]
+    within = folder and folder.absolute()
+    own = [run for run in runs if (run.path.is_relative_to(within) if within else run.kind != "example")]
     return max(
         own,
         key=lambda run: (run.state == "running", run.active, run.updated or 0),
@@ -92,10 +108,18 @@ def _sessions() -> Iterator[Run]:
             kind="session",
             open=partial(open_path, entry.path),
             facts=entry,
-            updated=entry.updated,
-            fraction=entry.progress.fraction if entry.progress else None,
+            updated=_last_active(entry),
+            fraction=whole_fraction(entry.progress),
             loss=None if loss is None else float(loss),
         )
+
+
+def _last_active(entry: "Entry") -> float | None:
+    """A session that has ended says when, and a copy of it says the same."""
+    ended = entry.state in ("finished", "stopped", "failed")
+    if ended and entry.created is not None and entry.duration_s is not None:
+        return entry.created + entry.duration_s
+    return entry.updated
 
 
 def _watched() -> Iterator[Run]:
@@ -113,7 +137,8 @@ def _found(start: Start) -> Iterator[Run]:
         return
     from mltop.sessions.readers.logs.runs import find_runs, last_written, run_name
 
-    for path in find_runs(start.folder):
+    # Absolute, as in a snapshot and a watched file, or one run would be listed twice.
+    for path in find_runs(start.folder.absolute()):
         name, opener = one_line(run_name(path)), partial(start.open_found or open_path, path)
         yield Run(path=path, name=name, kind="found", open=opener, updated=last_written(path))
 

@@ -1,5 +1,6 @@
 """The rows of the launch form."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -53,6 +54,22 @@ class Choice(Lines, can_focus=True):
         self.action_turn(1)
 
 
+class Entry(Input):
+    """Its placeholder is cut between words."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, compact=True)
+        self.cursor_blink = False
+        self._blank = ""
+
+    def show_when_blank(self, text: str) -> None:
+        self._blank = text
+        self.placeholder = textwrap.shorten(text, max(self.size.width - 1, 1), placeholder="…")
+
+    def on_resize(self) -> None:
+        self.show_when_blank(self._blank)
+
+
 class Field(Widget):
     @dataclass
     class Edited(Message):
@@ -80,6 +97,4 @@ def _editor(option: Option, text: str) -> Widget:
     choices = [str(one) for one in option.choices or ((False, True) if option.kind is bool else ())]
     if choices and not option.many:
         return Choice(choices if default else ["", *choices], text or default)
-    editor = Input(one_line(text), placeholder=one_line(default or option.help), compact=True)
-    editor.cursor_blink = False
-    return editor
+    return Entry(one_line(text))

@@ -15,8 +15,9 @@ from mltop.engines.options import Option
 from mltop.engines.workloads import workloads
 from mltop.sessions.errors import MltopError
 from mltop.sessions.text import one_line
+from mltop.tui.launch.blanks import blank_text
 from mltop.tui.launch.draft import Draft
-from mltop.tui.launch.fields import Field
+from mltop.tui.launch.fields import Entry, Field
 from mltop.tui.launch.outlook import Outlook, outlook_for
 from mltop.tui.screens.dialogs import Confirm
 from mltop.tui.widgets.lines import Lines
@@ -134,6 +135,8 @@ class LaunchForm(ModalScreen[Path | None]):
         option = here.option if isinstance(here, Field) and here is not self._chooser else None
         for row in self.query(Field):
             row.set_class(row.option.name in mistakes, "-wrong")
+            if isinstance(row.editor, Entry):
+                row.editor.show_when_blank(one_line(blank_text(self.draft, row.option)))
         summary = self._summary
         summary.help = option.help if option else self.draft.workload.summary
         summary.error = mistakes.get(option.name if option else "") or next(iter(mistakes.values()), "")

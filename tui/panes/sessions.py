@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from mltop.sessions.text import number, one_line
-from mltop.tui.following.library import Run
+from mltop.tui.following.library import Run, whole_fraction
 from mltop.tui.panes.wording import cause_text, clock_time, plural, state_mark
 from mltop.tui.widgets.listing import Listing
 from mltop.tui.widgets.spans import Line, Span, join, spread
@@ -104,11 +104,11 @@ class SessionsPane(Listing[Run]):
         shown = self._shown.get(run.path)
         if shown is None or shown.loaded < 1 or run.kind == "example":
             return run
-        loss, fraction = shown.role("train_loss"), shown.progress.fraction if shown.progress else None
+        loss, fraction = shown.role("train_loss"), whole_fraction(shown.progress)
         run = replace(run, name=one_line(shown.name)) if run.facts is None and shown.name else run
-        return replace(
-            run, facts=shown, fraction=fraction, loss=loss.last if loss else None, updated=shown.updated
-        )
+        # A snapshot's time is its files', which copying changes.
+        updated = run.updated if run.kind == "session" and not run.active else shown.updated
+        return replace(run, facts=shown, fraction=fraction, loss=loss.last if loss else None, updated=updated)
 
     def matching(self, query: str) -> Sequence[Run]:
         words = query.lower().split()
@@ -148,6 +148,11 @@ class SessionsPane(Listing[Run]):
 
     def chosen(self, item: Run) -> None:
         self.post_message(self.Opened(item))
+
+    def action_move(self, rows: int) -> None:
+        """The key bar offers what applies to the run under the cursor."""
+        super().action_move(rows)
+        self.refresh_bindings()
 
     def action_mark(self) -> None:
         if self.current is None:

@@ -1,6 +1,6 @@
 """The tabs. Each is built when it is first shown, and only the one on show is kept up to date."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ TABS = {
     "Output": "mltop.tui.panes.output:Output",
     "Config": "mltop.tui.panes.configuration:Configuration",
 }
-_ALL_NAMES_COLUMNS = sum(len(name) + 4 for name in TABS)
+_SHORT_NAMES = ("Over", "Res", "Metr", "Sys", "Alerts", "Out", "Conf")
 
 
 class TabBar(Lines):
@@ -46,13 +46,18 @@ class TabBar(Lines):
         return [tuple(span for label in self._labels(width) for span in label)] if self._current else []
 
     def _labels(self, width: int) -> list[Line]:
+        """Less room takes the padding first, then the ends of the names."""
+        roomy, tight, short = self._named(TABS, " "), self._named(TABS), self._named(_SHORT_NAMES)
+        return next((one for one in (roomy, tight) if sum(map(width_of, one)) <= width), short)
+
+    def _named(self, texts: Iterable[str], padding: str = "") -> list[Line]:
         labels: list[Line] = []
-        for key, name in enumerate(TABS, 1):
+        for key, (name, text) in enumerate(zip(TABS, texts, strict=True), 1):
             chosen = name == self._current
             tone = "accent strong" if chosen else "warn" if name == "Alerts" and self._alerted else ""
             shade = " cursor" if chosen else ""
-            text = f"{name} " if chosen or width >= _ALL_NAMES_COLUMNS else ""
-            labels.append(((f" {key} ", f"muted{shade}"), (text, tone + shade)))
+            gap = (" ", shade.strip() if padding else "")
+            labels.append((gap, (f"{key} ", f"muted{shade}"), (text + padding, tone + shade)))
         return labels
 
     async def on_click(self, event: events.Click) -> None:

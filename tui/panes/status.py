@@ -23,16 +23,20 @@ def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = Fa
     """Each part has a rank; a narrow screen loses the highest first."""
     name, longest = one_line(run.name or run.id or "unnamed"), max(width // 4, 12)
     progress = run.progress if run.state != "finished" else None
+    label = one_line(run.progress.label) if run.progress else ""
+    # A share of one epoch or phase must not outlast the label that says so.
+    count_rank, share_rank = (2, 3) if label else (3, 2)
+    labelled: Line = (*_at_most(label, longest, ""), (": ", "muted")) if label else ()
     parts: list[tuple[int, Line]] = [
         (7, _BRAND),
-        (0, fit(((name, "strong"),), longest) if len(name) > longest else ((name, "strong"),)),
+        (0, _at_most(name, longest, "strong")),
         (8, ((one_line(run.workload), "muted"),) if run.workload not in name else ()),
         (0, _state(run, now, replaying)),
         (0, ((f"loading {run.loaded:.0%}", "accent"),) if run.loaded < 1 else ()),
-        (3, _count(run.progress) if run.progress else ()),
+        (count_rank, (*labelled, *_count(run.progress)) if run.progress else ()),
         (6, bar(progress.fraction, 10 + width // 40) if progress and progress.fraction is not None else ()),
         (
-            2,
+            share_rank,
             ((f"{int(progress.fraction * 100)}%", ""),) if progress and progress.fraction is not None else (),
         ),
         *_timing(run, now, replaying),
@@ -44,6 +48,10 @@ def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = Fa
     ]
     alerts = _alerts(run)
     return spread(most_important(parts, width - width_of(alerts) - 2, _GAP), alerts, width)
+
+
+def _at_most(text: str, width: int, tone: str) -> Line:
+    return fit(((text, tone),), width) if len(text) > width else ((text, tone),)
 
 
 def _state(run: "Snapshot", now: float, replaying: bool) -> Line:
@@ -73,6 +81,9 @@ def _timing(run: "Snapshot", now: float, replaying: bool) -> list[tuple[int, Lin
     eta_s = run.progress.eta_s if run.progress else None
     abandoned = run.state is None and not replaying and now - (run.updated or now) > _QUIET_S
     if eta_s and not abandoned:
+        if run.progress and run.progress.label:
+            part = "epoch" if run.progress.label.startswith("epoch") else "phase"
+            return [(3, ((f"{part} ETA ", "muted"), (_roughly(eta_s), "")))]
         ends: Line = () if replaying or eta_s < 120 else ((f"ends {clock_time(now + eta_s, now)}", "muted"),)
         return [(1, (("ETA ", "muted"), (_roughly(eta_s), "strong"))), (4, ends)]
     if run.active or run.state is None or run.end_time is None:

@@ -30,6 +30,8 @@ async def pause(app: App[Any], runs: Sequence[Run]) -> str:
     if run.state in ("running", "queued"):
         await asyncio.to_thread(control.request, run.path, "pause")
         return f"Asked {run.name} to pause."
+    if run.state != "paused" and not run.resumable:
+        raise MltopError(f"{run.name} is not one of mltop's own workloads, so it cannot be resumed here.")
     question = Confirm(
         f"Resume {run.name}?", "It goes on from its last checkpoint or finished row.", "resume"
     )

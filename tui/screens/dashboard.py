@@ -93,6 +93,7 @@ class Dashboard(Screen[None]):
     def on_dashboard_listed(self, message: Listed) -> None:
         self.sessions.set_runs(message.runs)
         self.models.set_runs(message.runs)
+        self._hint()
         if self._opened:
             return
         first = None if self._start.workload else first_to_open(message.runs, self._start.folder)

@@ -55,6 +55,7 @@ _REPLAY_HINTS: tuple[Hint, ...] = (
     ("replay.previous_alert replay.next_alert", "alerts"),
     ("replay.step_back replay.step", "step"),
 )
+_CONTINUE: Hint = ("pause", "continue")
 _TYPING_HINTS: tuple[Hint, ...] = (
     ("list.choose", "choose"),
     ("output.earlier", "done"),
@@ -67,6 +68,12 @@ def keys_of(widget: Widget) -> set[str]:
     return {binding.key for binding in Binding.make_bindings(declared)}
 
 
+def _pause_hint(run: Run) -> list[Hint]:
+    if run.active:
+        return [_CONTINUE if run.state == "paused" else ("pause", "pause")]
+    return [("pause", "resume")] if run.state != "finished" and run.resumable else []
+
+
 def hints(focused: Widget | None, run: Run | None, *, replaying: bool) -> tuple[list[Hint], list[Hint]]:
     """The hints in order of importance, and those that are always shown."""
     if getattr(focused, "typing", False):
@@ -75,13 +82,8 @@ def hints(focused: Widget | None, run: Run | None, *, replaying: bool) -> tuple[
     active = run is not None and run.active
     controls: list[Hint] = [("stop", "stop")] if active else []
     offered = (run.facts.environment.get("controls") if run and run.facts else None) or ()
-    if run is not None and run.kind == "session" and run.state != "finished" and "pause" in offered:
-        controls.append(
-            (
-                "pause",
-                {"running": "pause", "queued": "pause", "paused": "continue"}.get(run.state or "", "resume"),
-            )
-        )
+    if run is not None and run.kind == "session" and "pause" in offered:
+        controls += _pause_hint(run)
     controls += [("checkpoint", "checkpoint")] if active and "checkpoint" in offered else []
     replay: list[Hint] = [("replay", "replay")] if run is not None and not replaying else []
     first = list(_REPLAY_HINTS) if replaying else []
@@ -92,6 +94,7 @@ def hints(focused: Widget | None, run: Run | None, *, replaying: bool) -> tuple[
     always = [("help", "help"), ("quit", "quit (run goes on)" if active else "quit")]
     return [
         *first,
+        *(hint for hint in controls if hint == _CONTINUE),
         *own[:2],
         *controls[:1],
         *replay,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from textual.app import ComposeResult
 from textual.geometry import Size
 
+from mltop.sessions.format.events import is_own_series
 from mltop.sessions.text import one_line, quantity
 from mltop.tui.charts.chart import Chart
 from mltop.tui.charts.grid import shorten
@@ -20,7 +21,6 @@ from mltop.tui.widgets.spans import Line, spread, width_of
 
 _CHART_SIZE = Size(46, 10)
 _MOST_CHARTS = Size(3, 4)
-_LAST_GROUPS = re.compile(r"(rank\d+)|(system)\b")
 _HOST = re.compile(r"system/[^/]+(?=/.)")
 
 
@@ -39,8 +39,7 @@ def group_of(name: str) -> str:
 def _order(name: str) -> tuple[object, ...]:
     """The run's own groups, then other ranks', then the sensors'; layer 2 comes before layer 10."""
     group = group_of(name)
-    last = _LAST_GROUPS.match(group)
-    rank = 2 + (last.lastindex or 0) if last else {"": 0, "train": 1}.get(group, 2)
+    rank = {"": 0, "train": 1}.get(group, 2) if is_own_series(name) else 3  # "rank" sorts before "system"
     return rank, _natural(group), group, _natural(name)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
+from mltop.sessions.format.events import is_own_series
 from mltop.sessions.model.roles import EVAL_WORDS, TRAIN_WORDS, is_eval, loss_rank, word_set, words
 from mltop.tui.views.plotted import SCORE_WORDS
 
@@ -12,7 +13,6 @@ _BOOKKEEPING = word_set(
     "epoch epochs step steps iter runtime elapsed eta flos total progress timestamp best hp"
 )
 _OF_THE_SYSTEM = re.compile(r"system/[^/]+/(?:gpu(\d+)/load|cpu)")
-_OTHER_WRITER = re.compile(r"system/|rank\d+/")
 _SIDES = (EVAL_WORDS | TRAIN_WORDS) - {"learn"}
 _SCORE, _RATE, _THROUGHPUT, _GRADIENT, _LOSS, _PERPLEXITY, _GPU, _OTHER, _CPU, _DULL = range(10)
 
@@ -29,7 +29,7 @@ class Measure:
 @lru_cache(maxsize=8)
 def ranked(names: tuple[str, ...], throughput: str | None) -> list[Measure]:
     """The most telling first, one of each kind before a second. Other ranks and most sensors are left out."""
-    own = [name for name in names if not _OTHER_WRITER.match(name)]
+    own = [name for name in names if is_own_series(name)]
     trained = {_stem(name): name for name in reversed(own) if not is_eval(name)}
     twins = {trained[_stem(name)]: name for name in reversed(own) if is_eval(name) and _stem(name) in trained}
     twins = {

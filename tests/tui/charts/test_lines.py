@@ -86,7 +86,7 @@ def test_a_spike_in_a_million_is_marked_with_its_value_and_a_zoom_finds_its_step
     plot = loss(values)
     top = str(picture(plot)).split("\n")[1]
     assert "▲ 312" in top
-    assert top.index("▲") == 42
+    assert top.index("▲") == 43
     zoom = XOptions(linked_axis="step", window=(499_990, 500_010), cursor=500_000)
     assert "step 500,000 · train 312.5" in str(picture(plot, state=ChartState(x=zoom)))
     assert "▲" not in str(picture(plot, state=state_with(outliers=True)))
@@ -111,7 +111,7 @@ def test_abandoned_steps_are_grey_and_give_no_figure():
 def test_smoothing_is_drawn_over_faint_raw_data():
     plot = loss(np.random.default_rng(0).random(3000))
     smoothed, raw = (picture(plot, state=ChartState(x=XOptions(smoothing=weight))) for weight in (0.99, 0))
-    assert len(columns_in(smoothed, inks.faint(0))) == len(columns_in(smoothed, inks.series(0))) == 73
+    assert len(columns_in(smoothed, inks.faint(0))) == len(columns_in(smoothed, inks.series(0))) == 72
     assert not len(columns_in(raw, inks.faint(0)))
 
 
@@ -128,7 +128,7 @@ def test_events_are_marked_and_the_crosshair_spells_one_out():
         {"kind": "spike", "alert": True, "time": 8.0, "step": 80, "text": "loss spiked"},
     )
     row = str(picture(plot)).split("\n")[-2]
-    assert [row.index(glyph) for glyph in "◆╵!"] == [20, 42, 64]
+    assert [row.index(glyph) for glyph in "◆╵!"] == [21, 43, 64]
     assert "loss spiked !" in str(picture(plot, state=ChartState(x=XOptions(linked_axis="step", cursor=80))))
 
 
@@ -191,3 +191,18 @@ def test_one_more_point_changes_few_cells():
     values = falling(3100)
     before, after = (picture(loss(values[:count], state="running"), (90, 21)) for count in (3050, 3075))
     assert 0 < sum(right - left for _, left, right in after.changes(before)) < 50
+
+
+@pytest.mark.parametrize("size", [(34, 6), (44, 9), (88, 20)])
+@pytest.mark.parametrize("steps", [7, 48, 1500, 250_000])
+def test_the_x_axis_is_named_in_the_left_corner(size, steps):
+    assert str(picture(loss(falling(steps)), size)).split("\n")[-1].startswith("╰ step ")
+
+
+@pytest.mark.parametrize("size", [(34, 6), (44, 9), (88, 20)])
+@pytest.mark.parametrize("used_mib", [7.9, 10.7, 12, 1000])
+def test_a_limit_far_above_is_named_at_the_top_with_an_arrow(size, used_mib):
+    memory = samples("mem", np.full(50, used_mib * 2**20), step=False)
+    plot = memory_plot([run_of(memory, roles={"memory": "mem"}, limits={"mem": 24 * 2**30})])
+    assert "limit 24 GiB ↑" in str(picture(plot, size)).split("\n")[1]
+    assert str(picture(plot, size, ChartState(True))).isascii()

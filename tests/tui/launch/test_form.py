@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -99,3 +100,27 @@ def test_the_filter_is_fuzzy_and_prefers_whole_words():
         "sml135", "HuggingFaceTB/SmolLM2-135M"
     )
     assert closeness("531", "HuggingFaceTB/SmolLM2-135M") is None
+
+
+@piloted
+async def test_the_training_form_shows_what_the_preset_will_run():
+    def shown(name):
+        return re.search(rf"│  {name}  +(.*?) *│", user.text)[1]
+
+    async with dashboard(size=(80, 24)) as user:
+        await user.sees("tiny")
+        await user.press("slash", *"tiny", "enter")
+        await user.sees("--preset tiny", "0.002")
+        assert [shown(name) for name in ("data", "steps", "batch size")] == [
+            "Python's help topics",
+            "1500",
+            "16",
+        ]
+        await user.press("down", "left")
+        await user.sees("1500 on a CPU, 3000 on an accelerator")
+        await user.press("left")
+        await user.sees("0.0003", "required")
+        assert [shown(name) for name in ("steps", "epochs")] == ["follows from the epochs", "3"]
+        await user.pilot.resize_terminal(50, 24)
+        await user.sees(lambda: shown("data").endswith("…"))
+        assert "required: a file, a folder ".startswith(shown("data")[:-1] + " ")

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from mltop.tui.following.library import whole_fraction
 from mltop.tui.panes.status import status_line
 from mltop.tui.widgets.spans import fit, text_of, width_of, wrap
 from tests.support.dashboard import CREATED, alert, snapshot_of, state, training
@@ -55,3 +56,13 @@ def test_a_download_counts_bytes():
 def test_wide_letters_are_fitted_by_cell(width):
     assert width_of(fit((("語a語", "bad"), ("語語 b", "")), width)) == width
     assert all(width_of(line) <= max(width, 2) for line in wrap("語a語 語語語語語 b", width))
+
+
+@pytest.mark.parametrize("width", range(40, 200, 7))
+def test_progress_within_an_epoch_is_never_shown_as_the_whole_runs(width):
+    epoch = [{**TOTAL, "time": at, "done": at, "total": 600, "label": "epoch 3"} for at in (50, 60)]
+    run = snapshot_of(NAMED, state("running", 0), *epoch)
+    assert all(part in status(run) for part in ("epoch 3: step 60/600", "10%", "epoch ETA 9m"))
+    line = status(run, width)
+    assert "ends" not in line and ("epoch 3" in line or ("%" not in line and "ETA" not in line))
+    assert whole_fraction(run.progress) is None

@@ -133,7 +133,7 @@ async def test_the_mouse_points_zooms_drags_and_opens():
         await pilot.hover(Chart, (80, 5))
         assert app.state.x.cursor == pytest.approx(500, abs=10)
 
-        chart.post_message(events.MouseScrollUp(chart, 6, 5, 0, 0, 0, False, False, False))
+        chart.post_message(events.MouseScrollUp(chart, 7, 5, 0, 0, 0, False, False, False))
         await pilot.pause()
         assert app.state.x.window == pytest.approx((0, 750), abs=2)
         await pilot.mouse_down(Chart, (60, 5))
