@@ -44,7 +44,7 @@ class Run:
         self._writer = Writer(lambda: member, complaints, last_step) if member else None
 
     def log(self, values: Mapping[str, Any], step: Any = None) -> None:
-        """Records numbers by name. With no `step`, the last one given is used, or calls are counted."""
+        """Records numbers by name. With no `step`, a series shares the last one given, or counts on."""
         try:
             writer = self._writer or self._late_writer()
             if writer is None:
@@ -112,7 +112,8 @@ class Run:
                 return
             if isinstance(error, Exception) and ending.state == "failed":
                 keep_traceback(member, error)
-            if ending.state == "finished" and writer and writer.step + 1 == self._total:  # counted from 0
+            counted_from_zero = writer and writer.steps.last + 1 == self._total
+            if ending.state == "finished" and counted_from_zero:
                 member.event("progress", done=self._total, total=self._total, unit="steps", label="")
             member.leave(ending, provisional=provisional)
             if not member.stream.error:

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from mltop.api.complaints import Complaints
+from mltop.api.steps import Steps
 from mltop.api.values import Deferred
 from mltop.sessions.format.events import MAX_SERIES, Event, column
 from mltop.sessions.joining.member import Member
@@ -32,7 +33,7 @@ class Writer:
         self.refusals: dict[int, int] = {}
         """By thread, so that counting needs no lock: how many values found no room in `pending`."""
         self._open_member, self._complaints = open_member, complaints
-        self.step, self._counts_steps = last_step, True
+        self.steps = Steps(last_step)
         self._names: set[str] = set()
         self._dropped = self._dropped_told = 0
         self._busy_since: float | None = None
@@ -122,11 +123,8 @@ class Writer:
             row = self._resolved(row)
         if step is None and "step" in row:
             step = row.pop("step")
-        if step is None:
-            self.step += self._counts_steps
-        else:
-            self.step, self._counts_steps = step, False
-        return (moment, self.step, row, None) if row else None  # type: ignore[return-value]
+        step = self.steps.place(row, step)
+        return (moment, step, row, None) if row else None  # type: ignore[return-value]
 
     def _resolved(self, row: dict[str, Any]) -> dict[str, Any]:
         resolved = {}

@@ -95,7 +95,20 @@ def test_steps_are_counted_or_carried_over():
         mltop.log({"a": 1.0}); mltop.log({"a": 1.0}); mltop.log({"a": 1.0, "step": 10})
         mltop.log({"a": 1.0}, 20); mltop.log({"a": 1.0})
     """)
-    assert steps(only_session(), "a") == [1, 2, 10, 20, 20]
+    assert steps(only_session(), "a") == [1, 2, 10, 20, 21]
+
+
+def test_a_series_without_steps_counts_on_whatever_steps_others_have():
+    run("""
+        mltop.init()
+        for epoch in range(3):
+            for _ in range(4): mltop.log({"loss": 1.0})
+            mltop.log({"by_step": 1.0}, 4 * epoch + 4); mltop.log({"beside_step": 1.0})
+            mltop.log({"by_epoch": 1.0}, epoch); mltop.log({"beside_epoch": 1.0})
+    """)
+    session = only_session()
+    assert steps(session, "loss") == list(range(1, 13))
+    assert (steps(session, "beside_step"), steps(session, "beside_epoch")) == ([4, 8, 12], [0, 1, 2])
 
 
 def test_threads_that_do_nothing_but_log_lose_nothing():
