@@ -62,7 +62,7 @@ def _unmatched(rows: Sequence[str]) -> str:
 
 def _figures(runs: Sequence[Snapshot]) -> dict[str, list[Headline | None]]:
     found = [{headline.key: headline for headline in headlines(run)} for run in runs]
-    ends = [one["steps"].value for one in found if "steps" in one]
+    ends = [float(run.steps.step[-1]) for run in runs if run.steps is not None]
     if len(ends) == len(runs):
         # Runs of different lengths can only be judged at a step that they all reached.
         title = f"Mean train loss near step {number(min(ends))}"

@@ -13,6 +13,9 @@ from mltop.sessions.plotting.pieces import split
 from mltop.sessions.text import number, quantity
 
 _LOSSES = {"train_loss": "train loss", "eval_loss": "eval loss"}
+_RECENT = 100_000
+_STRETCH_S = 1.0
+_BURST_S = 0.001
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ def headlines(run: Snapshot) -> list[Headline]:
     if (memory := run.role("memory")) and (extremes := memory.extremes()):
         found.append(Headline("peak_memory", "Peak memory, as sampled", extremes[1], memory.unit))
     if run.steps is not None:
-        found.append(Headline("steps", "Steps", float(run.steps.step[-1])))
+        found.append(_count(run, float(run.steps.step[-1])))
     if run.end_time:
         found.append(Headline("duration_s", "Duration", run.end_time, "s"))
     return found
@@ -82,12 +85,34 @@ def _pace(run: Snapshot) -> Iterator[Headline]:
             median = latest_sample(series, pieces).percentiles().get(50)
             if median is not None:
                 yield Headline(role, f"Median {role}", median, series.unit)
-    steps = run.steps
-    if steps is not None and steps.has_times:
-        moved, taken = np.diff(steps.step[-10_000:]), np.diff(steps.time[-10_000:])
-        paces = taken[moved > 0] / moved[moved > 0]
-        if len(paces) and (pace := float(np.median(paces))) > 0:
-            yield Headline("steps_per_s", "Steps a second", 1 / pace)
+    if run.steps is not None and run.steps.has_times and (rate := _steps_per_s(run.steps)):
+        yield Headline("steps_per_s", "Steps a second", rate)
+
+
+def _steps_per_s(steps: Series) -> float | None:
+    """The median over stretches of time, since lines come in bursts that share a time, and runs pause."""
+    moved, taken = np.diff(steps.step[-_RECENT:]), np.diff(steps.time[-_RECENT:])
+    forward = (moved > 0) & (taken >= 0) & np.isfinite(moved + taken)
+    done, time = (np.cumsum(np.append(0.0, gaps[forward])) for gaps in (moved, taken))
+    ends = np.flatnonzero(np.diff(time // _STRETCH_S, append=math.inf))
+    if len(ends) < 3:
+        ends = np.array([np.searchsorted(time, _BURST_S, "right") - 1, len(time) - 1])
+        if time[-1] <= _BURST_S:
+            return None
+    counts = np.diff(done[ends])
+    rates = counts / np.diff(time[ends])
+    order = np.argsort(rates)
+    return float(rates[order[np.searchsorted(np.cumsum(counts[order]), counts.sum() / 2)]])
+
+
+def _count(run: Snapshot, last_step: float) -> Headline:
+    """As the run's progress has it: one that counts from 0 has done one more than its last step."""
+    progress = run.progress
+    if not progress or progress.label:
+        return Headline("steps", "Steps", last_step)
+    if progress.unit == "epochs" and progress.done is not None:
+        return Headline("epochs", "Epochs", progress.done)
+    return Headline("steps", "Steps", last_step + (progress.done == last_step + 1))
 
 
 def _step(series: Series, index: int) -> float | None:
