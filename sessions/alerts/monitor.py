@@ -1,7 +1,7 @@
 """Turns a run's events into alerts."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -29,6 +29,7 @@ class Monitor:
         self._stall, self._deadline, self._echoes = Stall(), Deadline(), Echoes(self._watchlist.outages)
         self._facts = Facts()
         self._spelling_checked = False
+        self._warned_of: set[str] = set()
 
     @property
     def step(self) -> float:
@@ -79,6 +80,10 @@ class Monitor:
             return []
         stalls = [self._at_step(alert, self.step) for alert in self._stall.tick(now)]
         return [*stalls, *self._deadline.tick(now, self.step, self._facts), *self._check_spelling(now)]
+
+    def finish(self, now: float) -> list[Event]:
+        """Call it when the run ends: a `warning` for each rule that never applied, unless one was given."""
+        return self._warn_of(self._watchlist.idle_rules(), "No series ever fitted --alert {!r}.", now)
 
     def _meet(self, event: Event) -> list[Event]:
         self._watchlist.add(event["values"], stepped=event.get("step") is not None)
@@ -177,14 +182,18 @@ class Monitor:
         if self._spelling_checked or now < self._watchlist.began + _SPELLING_CHECK_S:
             return []
         self._spelling_checked = True
-        return [
-            {
-                "kind": "warning",
-                "time": now,
-                "text": f"No series fits --alert {rule!r} yet; there is {name!r}.",
-            }
-            for rule, name in self._watchlist.misspelt_rules().items()
+        # A rule that resembles nothing may be waiting for the first evaluation.
+        near = {rule: name for rule, name in self._watchlist.idle_rules().items() if name}
+        return self._warn_of(near, "No series fits --alert {!r} yet.", now)
+
+    def _warn_of(self, rules: Mapping[str, str | None], sentence: str, now: float) -> list[Event]:
+        texts = [
+            sentence.format(rule) + (f" Did you mean {name!r}?" if name else "")
+            for rule, name in rules.items()
+            if rule not in self._warned_of
         ]
+        self._warned_of.update(rules)
+        return [{"kind": "warning", "time": now, "text": text} for text in texts]
 
 
 def _is_one_moment(event: Event) -> bool:

@@ -13,7 +13,7 @@ from mltop.sessions.alerts.detectors.spike import Spike
 from mltop.sessions.alerts.detectors.values import BrokenRule, DeadLoss, NonFinite, Outages
 from mltop.sessions.alerts.options import Rule
 from mltop.sessions.alerts.watch import Watch
-from mltop.sessions.format.events import MAX_SERIES
+from mltop.sessions.format.events import MAX_SERIES, is_own_series
 from mltop.sessions.model.facts import Facts
 from mltop.sessions.model.roles import assign_roles
 
@@ -21,7 +21,6 @@ SENSORS = "system/"
 
 _OF_THE_CURVES = ("rewind", "spike", "divergence", "overfitting", "outages")
 _MEMORY_SENSOR = re.compile(r"system/[^/]+/(gpu\d+/)?memory")
-_OTHER_RANK = re.compile(r"rank\d+/")
 _STARTS_INFINITE = re.compile(r"best|min_loss", re.IGNORECASE)
 
 
@@ -52,8 +51,7 @@ class Watchlist:
         self.watches.update((name, Watch(name)) for name in new)
         before = self.counter
         if stepped and self._first_stepped is None:
-            own = (name for name in new if not name.startswith(SENSORS) and not _OTHER_RANK.match(name))
-            self._first_stepped = next(own, None)
+            self._first_stepped = next(filter(is_own_series, new), None)
         self._assign([*new, before])
 
     def describe(self, facts: Facts, *, expects_growth: bool) -> None:
@@ -70,11 +68,17 @@ class Watchlist:
             watch.equip({key: one for key, one in watch.detectors.items() if key in _OF_THE_CURVES})
         self._assign(list(self.watches))
 
-    def misspelt_rules(self) -> dict[str, str]:
-        """Rules that match nothing so far, each with the series that it very nearly names."""
+    def idle_rules(self) -> dict[str, str | None]:
+        """Rules that match nothing so far, each with the series that it very nearly names, if any."""
         idle = [rule for rule in self._rules if not any(self._applies(rule, name) for name in self.watches)]
-        near = {rule.text: difflib.get_close_matches(rule.series, self.watches, 1, 0.8) for rule in idle}
-        return {text: names[0] for text, names in near.items() if names}
+        return {rule.text: self._nearest(rule.series) for rule in idle}
+
+    def _nearest(self, wanted: str) -> str | None:
+        own = filter(is_own_series, reversed(self.watches))
+        spellings = {name.rpartition("/")[2].lower(): name for name in own}
+        spellings |= {name.lower(): name for name in self.watches}
+        near = difflib.get_close_matches(wanted.lower(), spellings, 1, 0.75)
+        return spellings[near[0]] if near else None
 
     def _assign(self, names: Sequence[str | None]) -> None:
         # Only newcomers can take a role from its holder, so the other names need no second look.

@@ -95,8 +95,17 @@ def test_a_misspelt_rule_gets_one_warning():
     monitor.feed([{"step": 1, "time": 1.0, "values": {"train/loss": 5}}])
     [warning] = monitor.tick(20)
     assert warning["kind"] == "warning"
-    assert "there is 'train/loss'" in warning["text"]
+    assert "Did you mean 'train/loss'?" in warning["text"]
     assert monitor.tick(21) == []
+    assert [one["text"] for one in monitor.finish(22)] == ["No series ever fitted --alert 'eval/loss > 3'."]
+
+
+@pytest.mark.parametrize("name", ["loss", "train/loss", "Loss"])
+def test_a_short_run_warns_of_a_misspelt_rule_at_its_end(name):
+    monitor = Monitor(["los > 1", "acc > 1"])
+    monitor.feed([{"step": 1, "time": 0.1, "values": {name: 5, "acc": 0.5}}])
+    text = f"No series ever fitted --alert 'los > 1'. Did you mean {name!r}?"
+    assert monitor.finish(0.2) == [{"kind": "warning", "time": 0.2, "text": text}]
 
 
 def test_sizes_in_rules():
