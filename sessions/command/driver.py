@@ -1,5 +1,6 @@
 """Runs in the recorder of a command: follows its output until its keeper says how it ended."""
 
+import re
 import time
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ from mltop.sessions.recorder.tasks import Ending
 
 _POLL_S = 0.1
 _STARTING_S = 10.0
+# From input() and getpass(). A file that is cut short raises EOFError too, in other words.
+_NO_ANSWER = re.compile(r"\bEOFError(?:: EOF when reading a line|\W*$)")
 
 
 def drive(recording: Recording, starter: Identity, offset: int, options: ReadOptions) -> Ending:
@@ -40,7 +43,7 @@ def drive(recording: Recording, starter: Identity, offset: int, options: ReadOpt
                 return Ending(
                     "failed", "signal", f"The command lost its parent process. {keeper.ending.text}"
                 )
-            return _explained(keeper.ending, roster.first_failure(without=keeper_name))
+            return _advised(_explained(keeper.ending, roster.first_failure(without=keeper_name)))
         if not keeper and starter.alive:
             expected = time.monotonic()
         elif not keeper and time.monotonic() - expected > _STARTING_S:
@@ -62,3 +65,10 @@ def _explained(ending: Ending, script_failure: Ending | None) -> Ending:
     if ending.state == "failed" and ending.cause == "exit" and script_failure:
         return replace(script_failure, exit_code=ending.exit_code)
     return ending
+
+
+def _advised(ending: Ending) -> Ending:
+    if ending.state != "failed" or not _NO_ANSWER.search(ending.text):
+        return ending
+    advice = "It asked for input: to answer, use mltop run --plain in a terminal."
+    return replace(ending, text=f"{ending.text.rstrip('.')}. {advice}")

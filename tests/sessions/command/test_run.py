@@ -43,6 +43,20 @@ def test_printed_metrics_become_series_and_the_status_is_passed_on(tmp_path):
     assert not any(b"hunter2" in path.read_bytes() for path in session.path.iterdir() if path.is_file())
 
 
+@pytest.mark.parametrize(
+    ("source", "advised"),
+    [
+        ("input('Overwrite? ')", True),
+        ("import mltop; mltop.init(); input('Overwrite? ')", True),
+        ("import pickle; pickle.loads(b'')", False),
+    ],
+)
+def test_a_prompt_with_no_keyboard_points_to_plain(source, advised):
+    begin("--", *python(source), stdin=subprocess.DEVNULL).communicate(timeout=120)
+    detail = only_session().detail
+    assert ("EOFError" in detail, "--plain" in detail) == (True, advised)
+
+
 def test_bytes_pass_through_unharmed_and_the_output_is_a_terminal():
     data = bytes(range(256)) * 2000 + b"\r\nno newline"
     assert begin("--", "sh", "-c", "test -t 1 && cat").communicate(data, timeout=120)[0] == data
