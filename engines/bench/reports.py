@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from mltop.engines.options import Config
+from mltop.sessions.exports.markup import markdown_table as markdown_table
+from mltop.sessions.exports.markup import markdown_text as markdown_text
 from mltop.sessions.format.events import plain
 from mltop.sessions.recorder.tasks import Runner
-from mltop.sessions.text import one_line
 
 
 def reports_folder(runner: Runner) -> Path:
@@ -40,12 +41,3 @@ def file_stems(labels: Iterable[str]) -> dict[str, str]:
             stem += "_"
         stems[label] = stem
     return stems
-
-
-def markdown_text(value: object) -> str:
-    return re.sub(r"([\\`*|<\[]|(?<!\w)_)", r"\\\1", one_line(value))
-
-
-def markdown_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [titles, ["---"] * len(titles), *rows]
-    return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)

@@ -84,7 +84,9 @@ def _become(words: tuple[str, ...]) -> NoReturn:
 
 
 def _tell(event: "Event") -> None:
-    if event["kind"] == "warning" or event.get("alert") is True:
+    from mltop.sessions.format.events import is_alert
+
+    if event["kind"] == "warning" or is_alert(event):
         from mltop.cli.summary import event_line
 
         _say(event_line(event))

@@ -1,18 +1,15 @@
 """A report in GitHub's Markdown, to paste into an issue or a pull request."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from mltop.sessions.exports import report
+from mltop.sessions.exports.markup import markdown_table, markdown_text
 from mltop.sessions.exports.report import Table
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.statistics.headlines import headlines
-from mltop.sessions.text import one_line
 
-# An underscore inside a word is safe, and names are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _BLOCK_START = re.compile(r"^(\s*\d*)([#+=.)-])(?=\s|[#=-]|$)")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def render(snapshot: Snapshot) -> str:
@@ -20,8 +17,8 @@ def render(snapshot: Snapshot) -> str:
 
 
 def _blocks(run: Snapshot) -> Iterator[str]:
-    yield f"# {_escaped(report.title(run))}"
-    state = [f"**{_escaped(run.state)}**"] if run.state else []
+    yield f"# {markdown_text(report.title(run))}"
+    state = [f"**{markdown_text(run.state)}**"] if run.state else []
     yield " · ".join([*state, *map(_paragraph, report.byline(run))])
     for text in report.troubles(run):
         yield f"> {_paragraph(text)}"
@@ -32,7 +29,7 @@ def _blocks(run: Snapshot) -> Iterator[str]:
     if samples := report.samples(run):
         yield "## Samples"
         for heading, text in samples:
-            yield f"### {_escaped(heading)}\n\n{_fenced(text)}"
+            yield f"### {markdown_text(heading)}\n\n{_fenced(text)}"
     yield from map(_section, (report.checkpoints_table(run), report.series_table(run)))
     yield from map(_section, report.settings_tables(run))
 
@@ -40,21 +37,13 @@ def _blocks(run: Snapshot) -> Iterator[str]:
 def _section(table: Table | None) -> str:
     if table is None or not table.titles:
         return ""
-    rule = ["---:" if table.is_numeric(column) else "---" for column in range(len(table.titles))]
-    lines = [_line(table.titles), f"| {' | '.join(rule)} |", *map(_line, table.rows)]
-    return "\n\n".join([f"## {_escaped(table.title)}", "\n".join(lines), *map(_paragraph, table.notes)])
-
-
-def _line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(_escaped, cells))} |"
-
-
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", one_line(text).strip()).translate(_ENTITIES)
+    numeric = [column for column in range(len(table.titles)) if table.is_numeric(column)]
+    body = markdown_table(table.titles, table.rows, numeric)
+    return "\n\n".join([f"## {markdown_text(table.title)}", body, *map(_paragraph, table.notes)])
 
 
 def _paragraph(text: str) -> str:
-    return _BLOCK_START.sub(r"\1\\\2", _escaped(text))
+    return _BLOCK_START.sub(r"\1\\\2", markdown_text(text))
 
 
 def _fenced(text: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mltop.sessions.comparison.configs import flatten, setting_text
 from mltop.sessions.comparison.matching import round_text
-from mltop.sessions.format.events import Event
+from mltop.sessions.format.events import Event, is_own_series
 from mltop.sessions.model.facts import Row
 from mltop.sessions.model.passes import fold_passes, round_of, warnings_of
 from mltop.sessions.model.series import BLOCK, FINITE, Series
@@ -126,7 +126,7 @@ def ordered_series(run: Snapshot) -> list[Series]:
     def rank(series: Series) -> tuple[int, str]:
         if series.name in roles:
             return roles.index(series.name) - len(roles), ""
-        return series.name.startswith("rank") + 2 * series.name.startswith("system/"), series.name
+        return (not is_own_series(series.name)) + series.name.startswith("system/"), series.name
 
     return sorted(run.series.values(), key=rank)
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 
+from mltop.sessions.format.events import is_own_series
+
 ROLES = ("train_loss", "eval_loss", "latency", "memory", "throughput", "tokens")
 
 Rank = tuple[int, ...]
@@ -40,7 +42,6 @@ _STEP_TIME = re.compile(
 )
 _TOKEN_COUNT = word_set("train num input seen total consumed trained n throughput count processed")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|/")
-_OTHER_WRITER = re.compile(r"system/|rank\d+/")
 _HOST_MEMORY = re.compile(r"system/[^/]+/memory")
 
 
@@ -103,7 +104,7 @@ def _is_closing_figure(name: str, names: Collection[str]) -> bool:
 
 @lru_cache(maxsize=2**15)
 def _ranks(name: str, unit: str) -> tuple[tuple[str, Rank], ...]:
-    if _OTHER_WRITER.match(name):
+    if not is_own_series(name):
         return (("memory", (1,)),) if _HOST_MEMORY.fullmatch(name) else ()
     if (loss := loss_rank(name)) is not None and unit not in ("s", "ms", "bytes", "%"):
         return (("eval_loss" if is_eval(name) else "train_loss", loss),)

@@ -60,4 +60,4 @@ def test_plans_import_no_framework():
 
 def test_labels_stay_text_in_reports_and_their_names():
     assert list(file_stems(["../a", ".._a", "Q4", "q4"]).values()) == [".._a", ".._a_", "Q4", "q4_"]
-    assert markdown_table(["x"], [["a|b\n<img>\x1b[31m"]]).splitlines()[2] == r"| a\|b \<img> |"
+    assert markdown_table(["x"], [["a|b\n<img>\x1b[31m"]]).splitlines()[2] == r"| a\|b &lt;img&gt; |"

@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mltop.sessions.alerts.monitor import Monitor
-from mltop.sessions.exports import html, markdown
+from mltop.sessions.exports import html, markdown, report
 from mltop.sessions.model.session import Session
 from mltop.sessions.model.table import Column, TableSpec
 from tests.support.alerts import samples
@@ -79,6 +79,12 @@ def test_a_benchmark_has_its_medians_as_a_table_and_as_bars():
     run = run_of({"kind": "meta", "table": spec.to_json()}, *({"kind": "result", "row": row} for row in rows))
     assert "| a | 8 | 12 | 3 | ok |" in markdown.render(run)
     assert texts(charts(html.render(run))[0]) == ["n 8", "12", "n 16", "out of memory"]
+
+
+def test_a_name_that_begins_with_rank_is_the_runs_own():
+    names = ["ranking_margin", "recall", "rank1/loss", "system/host/cpu"]
+    run = run_of({"step": 1, "time": 1.0, "values": dict.fromkeys(reversed(names), 1.0)})
+    assert [series.name for series in report.ordered_series(run)] == names
 
 
 def test_an_empty_run():
