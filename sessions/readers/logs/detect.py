@@ -17,10 +17,12 @@ from mltop.sessions.readers.logs.merging import MergedFeed
 from mltop.sessions.readers.logs.options import ReadOptions
 from mltop.sessions.readers.logs.pace import Pace
 from mltop.sessions.readers.logs.runs import run_name
+from mltop.sessions.readers.logs.structured.tables import lacks_header
 from mltop.sessions.readers.source import Feed, FeedStatus
 
 _DEFAULTS = ReadOptions()
 _PATIENCE_S = 600.0
+_HEAD_BYTES = 4096
 
 
 class NoMetrics(InputError):
@@ -133,8 +135,17 @@ class LogFeed:
             return []
         return [{"kind": "meta", "time": 0.0, "roles": {"train_loss": self._loss}}]
 
+    def _first_lines(self) -> list[str]:
+        lines = self.read_output(0, _HEAD_BYTES).decode(errors="replace").splitlines()
+        return lines[:-1] or lines  # the last may be cut short
+
     def _check(self) -> None:
         source = "standard input" if str(self.path) == "-" else str(self.path)
+        if not self._names and not self._options.pattern and lacks_header(self._first_lines()):
+            raise NoMetrics(
+                f"No metrics in {source}: it has numbers but no header row. "
+                "Add a first line that names the columns, such as 'step,loss'."
+            )
         if not self._names:
             tried = f"--pattern {self._options.pattern!r} on each line" if self._options.pattern else TRIED
             hint = "" if self._options.pattern else " For other lines, give --pattern with named groups."

@@ -141,6 +141,8 @@ class MergedFeed:
                 adopted.append({key: value for key, value in event.items() if key not in _IDENTITY})
             elif event["kind"] == "output":
                 adopted.append({**event, "offset": self._place_output(part, event["offset"])})
+            elif event.get("unit") == "epochs" and not event.get("total") and len(self._parts) > 1:
+                continue  # another source may count steps, or know a total
             elif event["kind"] != "header":
                 adopted.append(event)
         return adopted if self._known is None else self._with_furthest_step(adopted)

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 from mltop.sessions.readers.logs.counting import StepCounter
+from mltop.sessions.readers.logs.printed.outer import OuterLoops
 from mltop.sessions.readers.logs.printed.readings import Reading
 
 
@@ -27,6 +28,10 @@ class Axis:
         self._has_loss = self._from_zero = self._looks_by_epoch = False
         self._laps = 0
         self._lap: tuple[float | None, float] = (None, 0)
+        self._outer = OuterLoops()
+
+    def note_outer(self, reading: Reading) -> None:
+        self._outer.note(reading.outer)
 
     def note(self, reading: Reading) -> None:
         """A line such as `Epoch 3/10` holds for those under it."""
@@ -35,6 +40,14 @@ class Axis:
             self._from_zero = self._from_zero or reading.epoch == 0
 
     def place(self, reading: Reading) -> tuple[float | None, Level]:
+        self.note_outer(reading)
+        epoch = self.epoch if reading.epoch is None else reading.epoch
+        if reading.shape.has_train_loss and self._outer.begins_again(epoch, reading.step, self.step):
+            self._counter, self._laps, self._lap = StepCounter(), 0, (None, 0)
+        step, level = self._place_within(reading)
+        return step if step is None else step + self._outer.offset, level
+
+    def _place_within(self, reading: Reading) -> tuple[float | None, Level]:
         if reading.shape.has_train_loss and not self._has_loss:
             # What came before, such as a baseline's evaluation, counted something else.
             self._has_loss, self._counter, self.unit = True, StepCounter(), ""
@@ -59,11 +72,21 @@ class Axis:
         )
 
     def progress(self) -> tuple[float, float | None, str, str] | None:
-        """What is done, the total, their unit, and a label if they are of one epoch only."""
+        """What is done, the total, their unit, and a label if they are of one epoch or fold only."""
+        if not (within := self._progress_within()):
+            return None
+        done, total, unit, label = within
+        if total is None:
+            return done + self._outer.offset, None, unit, label
+        return done, total, unit, ", ".join(filter(None, [self._outer.label, label]))
+
+    def _progress_within(self) -> tuple[float, float | None, str, str] | None:
         if self.step is None:
             return None
         if self.unit == "epochs":
-            return (self.step + self._from_zero, self.epochs, "epochs", "") if self.epochs else None
+            # In `Epoch 0/4`, the 4 is either how many there are or the last one's number.
+            done = self.step + self._from_zero
+            return done, self.epochs and max(self.epochs, done), "epochs", ""
         counter = self._counter
         by_epoch = counter.restarts or (counter.restarts is None and self._looks_by_epoch)
         total = (

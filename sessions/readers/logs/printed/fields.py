@@ -13,7 +13,7 @@ _WRAPPERS = ("tensor", "tf.Tensor", "array", "Array", "np.float32", "np.float64"
 _SEPARATORS = (":=", "=>", "->", ":", "=", "→", " is", " was")
 _IN_UNIT = re.compile(r" in (ms|s|sec|seconds|[MG]i?B)$")
 _QUOTED = re.compile(r"""(['"])([^'"]{1,100})\1$""")
-_BRACKETED = re.compile(r" ?[(\[]([\w%/ ]{1,14})[)\]]$")
+_BRACKETED = re.compile(r" ?[(\[]([\w%/ ]{1,14}(?:\(\w{1,14}\))?)[)\]]$")
 _DELIMITER = re.compile(r"""[^\w\s./@%+'-]|\s[-+/]+\s|\s\s|\t|\.\s|\.\.|--|(?<!\w)'|'(?!\w)""")
 _UNIT = re.compile(
     r"( ?)(%|[A-Za-zµ]+(?: ?/ ?[A-Za-z]+| per (?:second|sec|step|batch|iter))?)(?![\w/@.-]*\s*[:=]|[\w/@])"

@@ -65,7 +65,7 @@ class LineReader:
         bar = self._main.bar
         if self._keras.epochs_done is not None and self._axis.epochs:
             self._out.progress(self._keras.epochs_done, self._axis.epochs, "epochs", self._epoch_s)
-        elif own := self._axis.progress():
+        elif (own := self._axis.progress()) and (own[1] or not (bar and bar.total)):
             done, total, unit, label = own
             if bar and unit == "steps":
                 done = bar.done if bar.total == total else done
@@ -97,6 +97,9 @@ class LineReader:
     def _take(self, reading: Reading) -> None:
         if reading.planned_steps:
             self._axis.planned_steps = reading.planned_steps
+        if reading.outer and not reading.values:
+            self._redraws.release()
+            self._axis.note_outer(reading)
         counted = reading.step is not None or reading.epoch is not None
         if (
             counted

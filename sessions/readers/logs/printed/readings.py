@@ -25,6 +25,7 @@ class Reading:
     """The total beside the step."""
     epoch: float | None = None
     epochs: float | None = None
+    outer: dict[str, float] = field(default_factory=dict)
     planned_steps: float | None = None
     eta_s: float | None = None
     measured: bool = False
@@ -62,6 +63,9 @@ def read_line(text: str) -> Reading | None:
             )
     reading.step, reading.length = _count(shape.step, numbers)
     reading.epoch, reading.epochs = _count(shape.epoch, numbers)
+    for name, index in shape.outer.items():
+        if numbers[index].isdigit():
+            reading.outer[name] = float(numbers[index])
     if shape.inner_step and reading.length is None:
         inner, length = _count(shape.inner_step, numbers)
         reading.length = length if inner == reading.step and shape.inner_step.rank < 2 else None

@@ -52,6 +52,8 @@ class Shape:
     inner_step: Counter | None = None
     """A second counter, such as the batch beside the global step."""
     epoch: Counter | None = None
+    outer: dict[str, int] = field(default_factory=dict)
+    """The index of each counter such as the fold."""
     eta: Slot | None = None
     planned_steps: int | None = None
     """The index of a setting such as `max_steps`."""
@@ -85,7 +87,7 @@ class _Reader:
         self.fields = fields
         self.shape = Shape()
         self.is_aside = False
-        self._split = self._label = self._topic = self._promised = ""
+        self._split = self._spelled = self._label = self._topic = self._promised = ""
         self._unnamed: list[Counter] = []
         for place, one in enumerate(fields):
             self._read(one, place)
@@ -97,7 +99,7 @@ class _Reader:
         promised, self._promised = self._promised, ""
         if folded(one.name) in TOTAL_STEP_NAMES or (one.name == "iters" and len(self.fields) == 1):
             self.shape.planned_steps = one.index
-        elif self._read_counter(one, place):
+        elif self._read_outer(one) or self._read_counter(one, place):
             return
         elif one.name and (not one.bracket or (one.explicit and (one.total is None or is_quality(one.name)))):
             self._note_words(one.lead, one.name)
@@ -121,11 +123,21 @@ class _Reader:
         self.is_aside = self.is_aside or (not measured and not ASIDES.isdisjoint(near))
         for word in found:
             if word in EVAL_WORDS or word in TRAIN_WORDS:
-                self._split = _split_of(word)
+                self._split, self._spelled = _split_of(word), ""
                 if not measured:
                     self._label, self.shape.evaluating = self._split, bool(self._split)
             elif word in ("loss", "losses", "acc", "accuracy"):
                 self._topic = word
+
+    def _read_outer(self, one: Field) -> bool:
+        *before, last = words(one.name) or ("",)
+        if last not in vocabulary.OUTER_COUNTERS or one.unit or is_quality(one.name):
+            return False
+        if vocabulary.NOT_A_COUNTER_AFTER.intersection(before):
+            return False
+        self._note_words(f"{one.lead} {' '.join(before)}")
+        self.shape.outer[last] = one.index
+        return True
 
     def _read_counter(self, one: Field, place: int) -> bool:
         parts = [one.name] if one.quoted else one.name.split()
@@ -247,9 +259,12 @@ class _Reader:
         own = [word for word in words(name) if word in EVAL_WORDS or word in TRAIN_WORDS]
         if own and quality and not one.quoted:
             self._split = _split_of(own[-1])
+            self._spelled = first if (first := name.split()[0]).lower() == own[-1] and first != name else ""
             self._topic = next((word for word in words(name) if word in ("loss", "acc", "accuracy")), "")
         taken = {slot.name for slot in self.shape.slots}
-        if not own and (split := self._split if quality or name in taken else self._label):
+        if not own and quality and self._spelled and f"{self._spelled} {name}" not in taken:
+            name = f"{self._spelled} {name}"  # `val Loss: 0.4 Acc: 0.9`
+        elif not own and (split := self._split if quality or name in taken else self._label):
             name = f"{split}/{name}"
         if name not in taken:
             scale, unit = scale_of(one.unit, name)

@@ -46,6 +46,7 @@ class Records:
         self._spreadsheet_dates: bool | None = None
         self._step: float | None = None
         self._step_keys: set[str] = set()
+        self._first_epoch: float | None = None
         self._elapsed = self._elapsed_before = 0.0
 
     def restart(self) -> None:
@@ -73,6 +74,11 @@ class Records:
         self._out.add_point(values, step, self._time_of(record[keys.time], keys.time) if keys.time else None)
         if keys.total and step is not None and (total := _finite(record[keys.total])):
             self._out.progress(step, total, "steps")
+        elif step is not None and self._step is None:  # there are only epochs
+            self._first_epoch = step if self._first_epoch is None else self._first_epoch
+            self._out.progress(step + (self._first_epoch == 0 and step.is_integer()), None, "epochs")
+        elif self._step is not None and self._first_epoch is not None:
+            self._out.progress(self._step, None, "steps")
 
     def _step_of(self, record: Record, keys: _Keys, *, evaluating: bool) -> float | None:
         step = _finite(record[keys.step]) if keys.step else None

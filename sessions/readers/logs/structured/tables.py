@@ -38,6 +38,13 @@ def table_delimiter(lines: Sequence[str]) -> str | None:
     return None
 
 
+def lacks_header(lines: Sequence[str]) -> bool:
+    """Whether these first lines of a file hold nothing but numbers."""
+    delimiter = sniff_delimiter(lines)
+    cells = [part for line in lines for cell in _cells(line, delimiter) for part in cell.split()]
+    return bool(cells) and all(_is_number(cell.replace(",", ".")) for cell in cells)
+
+
 def _fits(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) -> bool:
     familiar = any(map(_is_familiar, header))
     if delimiter == "|" and not (header[0] and familiar):

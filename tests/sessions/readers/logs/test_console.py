@@ -236,3 +236,45 @@ def test_the_parser_alone_stamps_what_it_is_fed():
         (4, 3.0, {"loss": 2.5}),
     ]
     assert (events[-1]["done"], events[-1]["total"], events[-1]["time"]) == (4, 8, 3.0)
+
+
+@pytest.mark.parametrize(
+    ("heading", "line", "expected"),
+    [
+        ("", "Fold {outer} Epoch {inner}: loss=0.75", [0, 1, 2, 3, 4, 5]),
+        ("--- Trial {outer}/2 ---\n", "epoch {inner} loss 0.75", [0, 1, 2, 3, 4, 5]),
+        ("", "seed={outer} step {inner}0 loss 0.75", [0, 10, 20, 21, 31, 41]),
+        ("seed 7\n", "step {inner} loss 0.75", [0, 1, 2, 0, 1, 2]),
+        ("", "run {outer} step {outer}{inner} loss 0.75", [0, 1, 2, 10, 11, 12]),
+    ],
+)
+def test_folds_follow_each_other(log, heading, line, expected):
+    folds = (
+        heading.format(outer=outer) + "".join(line.format(outer=outer, inner=n) + "\n" for n in range(3))
+        for outer in range(2)
+    )
+    run = log("".join(folds))
+    assert (list(run.series), [step for step, _ in points(run)]) == (["loss"], expected)
+
+
+def test_phases_under_an_epoch_counted_from_zero(log):
+    phases = "train Loss: 0.52 Acc: 0.71\nval Loss: 0.63 Acc: 0.64\n"
+    run = log("".join(f"Epoch {epoch}/2\n{phases}" for epoch in range(3)))
+    assert list(run.series) == ["train Loss", "train Acc", "val Loss", "val Acc"]
+    assert (run.progress.done, run.progress.total, run.progress.unit) == (3, 3, "epochs")
+
+
+@pytest.mark.parametrize("text", ["epoch 0 loss 0.75\nepoch 1 loss 0.55\n", "epoch,loss\n1,0.75\n2,0.55\n"])
+def test_a_log_of_epochs_counts_epochs(log, text):
+    progress = log(text).progress
+    assert (progress.done, progress.total, progress.unit) == (2, None, "epochs")
+
+
+def test_a_name_with_nested_brackets(log):
+    assert points(log("step 1 loss 0.75 f(g(x)): 0.25\n"), "f(g(x))") == [(1, 0.25)]
+
+
+@pytest.mark.parametrize("text", ["0,2.5\n1,2.25\n", "0;2,5\r\n1;2,25\r\n", "2.5\n2.25\n"])
+def test_numbers_with_no_header_row_say_so(log, text):
+    with pytest.raises(InputError, match="no header row"):
+        log(text)

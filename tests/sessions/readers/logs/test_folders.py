@@ -90,3 +90,10 @@ def test_merged_sources_share_the_earliest_clock(tmp_path):
     early = put(tmp_path / "early.csv", "step,timestamp,loss\n1,1900000000,2\n")
     run = Source(open_merged([late, early], follow=False)).load()
     assert (run.created, run.series["acc"].time[0], run.series["loss"].time[0]) == (1900000000, 60, 0)
+
+
+def test_a_table_of_epochs_does_not_hide_another_logs_progress(tmp_path):
+    printed = put(tmp_path / "train.log", "step 10/40 loss 2.51\nstep 20/40 loss 2.25\n")
+    table = put(tmp_path / "scores.csv", "epoch,val_acc\n1,0.5\n2,0.75\n")
+    progress = Source(open_merged([printed, table], follow=False)).load().progress
+    assert (progress.done, progress.total, progress.unit) == (20, 40, "steps")
