@@ -17,7 +17,7 @@ run: .venv/run.done
 setup: .venv/setup.done
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 check: setup
 	$(BIN)/ruff check .

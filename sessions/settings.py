@@ -1,6 +1,5 @@
 """The user's `config.toml`."""
 
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,10 @@ class Settings:
 def load_settings() -> Settings:
     path = settings_file()
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        import tomllib  # most people have no settings, and this is on the way to the first frame
+
+        table = tomllib.loads(text)
     except FileNotFoundError:
         return Settings()
     except (OSError, ValueError) as error:

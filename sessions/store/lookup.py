@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mltop.sessions.errors import InputError, suggest
 from mltop.sessions.format.layout import is_session
 from mltop.sessions.paths import sessions_dir, user_path
 from mltop.sessions.store.examples import examples
-from mltop.sessions.store.index import Entry
-from mltop.sessions.store.listing import list_sessions
 from mltop.sessions.text import one_line
+
+if TYPE_CHECKING:
+    from mltop.sessions.store.index import Entry
 
 EXAMPLE_PREFIX = "example:"
 
@@ -42,6 +44,8 @@ def find_session(text: str, *, unique: bool = False) -> Path:
         return sessions_dir() / text
     if text.startswith(EXAMPLE_PREFIX):
         return _example(text.removeprefix(EXAMPLE_PREFIX))
+    from mltop.sessions.store.listing import list_sessions  # a path or an id opens sooner without it
+
     entries = list_sessions()
     if text == "last":
         if not entries:
@@ -64,7 +68,7 @@ def find_session(text: str, *, unique: bool = False) -> Path:
     raise InputError(f"There is no file or session named {text!r}.{hint}")
 
 
-def slurm_job(entry: Entry) -> str | None:
+def slurm_job(entry: "Entry") -> str | None:
     slurm = entry.environment.get("slurm")
     return str(slurm["job_id"]) if isinstance(slurm, dict) and slurm.get("job_id") else None
 
