@@ -131,7 +131,8 @@ def draw_x_labels(grid: Grid, labels: Iterable[tuple[int, str]], name: str = "")
     for x, label in labels:
         size = len(cells(label)) + 2
         start = min(max(x - size // 2, 1), grid.width - 1 - size)
-        if start >= free:
+        start = max(start, free) if x > free else start  # nudged aside, if it still covers its tick
+        if free <= start < grid.width - size:
             free = grid.write(start, y, f" {label} ", inks.MUTED)
 
 

@@ -87,12 +87,12 @@ def list_runs(start: Start) -> list[Run]:
 
 
 def first_to_open(runs: Sequence[Run], folder: Path | None) -> Run | None:
-    """A running session, else whatever had data last. If a folder was asked for, one of its runs."""
+    """A running session, else whatever had data last. If a folder was asked for, one found in it."""
     within = folder and folder.absolute()
     own = [run for run in runs if (run.path.is_relative_to(within) if within else run.kind != "example")]
     return max(
         own,
-        key=lambda run: (run.state == "running", run.active, run.updated or 0),
+        key=lambda run: (run.state == "running", run.active, run.kind == "found", run.updated or 0),
         default=None,
     )
 

@@ -88,9 +88,11 @@ class SessionsPane(Listing[Run]):
         self._retitle()
 
     def set_runs(self, runs: list[Run]) -> None:
-        self.runs = runs
+        first, self.runs = self.runs is None, runs
         self._marked = [run.path for run in self.marked]
         self.rearrange()
+        if first and self._shown:
+            self.point_at(next(iter(self._shown)))
         self._retitle()
 
     def show(self, runs: Sequence["Snapshot"]) -> None:

@@ -142,6 +142,13 @@ class ChartView(Widget):
 
     def on_mount(self) -> None:
         self.state.listeners.append(self.update)
+        self.screen.screen_layout_refresh_signal.subscribe(self, self._check_room)
+
+    def _check_room(self, _: object) -> None:
+        """Textual may send no Resize when the sidebar appears and takes the focus at once."""
+        if self.size.area and self.size != self._room:
+            self._room = self.size
+            self.update()
 
     def on_unmount(self) -> None:
         self.state.listeners.remove(self.update)

@@ -197,6 +197,7 @@ def test_one_more_point_changes_few_cells():
 @pytest.mark.parametrize("steps", [7, 48, 1500, 250_000])
 def test_the_x_axis_is_named_in_the_left_corner(size, steps):
     assert str(picture(loss(falling(steps)), size)).split("\n")[-1].startswith("╰ step ")
+    assert str(picture(loss([3, 2, 1], step=[31, 32, 33]), size)).split("\n")[-1].startswith("╰ step 31 ")
 
 
 @pytest.mark.parametrize("size", [(34, 6), (44, 9), (88, 20)])

@@ -32,6 +32,7 @@ async def test_a_small_screen_names_the_tabs_and_the_key_that_continues(width):
         await user.sees("Loss", "p continue", *TABS)
         await user.press("9")
         await user.sees("Sessions", "p continue", "2 Res", "7 Conf")
+        await user.sees(lambda: len({user.text.count(corner) for corner in "╭╮╰╯"}) == 1)
 
 
 @piloted
@@ -53,10 +54,16 @@ async def test_a_folder_named_by_a_relative_path_opens_at_the_top_and_lists_each
         Path("logs", name).write_text("step,loss\n1,3.0\n2,2.5\n")
         os.utime(Path("logs", name), (CREATED - age_s,) * 2)
     remember([Path("logs/new.csv")], ReadOptions())
+    Path("logs/notes").write_text("watched once, but not a run")
+    remember([Path("logs/notes")], ReadOptions())
     async with dashboard(folder=Path("logs")) as user:
         await user.sees("Loss", "old.csv")
         pane = user.app.dashboard.sessions
-        assert [run.path.name for run in pane.items if run.kind != "example"] == ["new.csv", "old.csv"]
+        assert [run.path.name for run in pane.items if run.kind != "example"] == [
+            "new.csv",
+            "old.csv",
+            "notes",
+        ]
         assert pane.cursor == 0
 
 
