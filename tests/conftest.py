@@ -11,7 +11,7 @@ from tests.support.runs import end_recorders
 os.environ.setdefault(
     "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface"))
 )
-# A shell starts a background job with Ctrl-C ignored, and every process that a test starts would inherit that.
+# A shell starts a background job with Ctrl-C ignored, which every process of a test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from mltop.engines.options import Config
-from mltop.sessions.exports.markup import markdown_table as markdown_table
-from mltop.sessions.exports.markup import markdown_text as markdown_text
 from mltop.sessions.format.events import plain
+from mltop.sessions.format.layout import REPORTS
 from mltop.sessions.recorder.tasks import Runner
 
 
 def reports_folder(runner: Runner) -> Path:
-    return runner.folder / "reports"
+    return runner.folder / REPORTS
 
 
 def write_report(runner: Runner, config: Config, name: str, content: str | bytes) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from mltop.engines.bench.jobs import Model
-from mltop.engines.bench.reports import markdown_table, markdown_text
+from mltop.sessions.exports.markup import markdown_table, markdown_text
 from mltop.sessions.model.facts import Row
 from mltop.sessions.text import DASH, quantity
 

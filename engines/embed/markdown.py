@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mltop.engines.bench.reports import markdown_table, markdown_text
+from mltop.sessions.exports.markup import markdown_table, markdown_text
 from mltop.sessions.model.facts import Row
 from mltop.sessions.text import DASH, duration, number, quantity, size
 

@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import suppress
 
-from mltop.engines.backends.process import rss_bytes
+from mltop.engines.backends.process import peak_rss_bytes, rss_bytes
 from mltop.engines.train import checkpoints
 from mltop.engines.train.assembly import Run
 from mltop.engines.train.generation import generate
@@ -212,6 +212,8 @@ class Loop:
         self.report.phase("save", names[0])
         self.report.flush()  # a resume will not take these steps again, so a kill must not lose them
         self._count_time()
+        if self.run.device.peak_bytes() is None:  # the process's own peak would not outlive a resume
+            self.standing.peak_memory_bytes = max(self.standing.peak_memory_bytes or 0, peak_rss_bytes())
         try:
             paths = self.group.lead(lambda: checkpoints.save(self.run.checkpoint(), self.run.folder, names))
         finally:

@@ -18,6 +18,7 @@ from mltop.engines.train.loop import Loop
 from mltop.engines.train.model import Denoiser
 from mltop.engines.train.presets import Shape
 from mltop.engines.train.summary import introduce, result_row, write_report
+from mltop.sessions.format.layout import REPORTS
 from mltop.sessions.reporting.controls import Stopped
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.sensors.limits import usable_cores
@@ -40,7 +41,7 @@ def train(report: Reporter, config: TrainConfig, placement: Placement) -> None:
             raise
     if not group.rank:
         report.result(result_row(run))
-        write_report(run, placement.session)
+        write_report(run, placement.session / REPORTS)
         if config.output_dir:
             write_report(run, Path(config.output_dir))
 

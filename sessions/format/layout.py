@@ -16,6 +16,7 @@ HOOK_LOG = "hooks.log"
 NAME = "name.txt"
 CONTROL = "control"
 CHECKPOINTS = "checkpoints"
+REPORTS = "reports"
 
 _STREAM = re.compile(r"events(?:-(\d+))?.*\.jsonl")
 

@@ -3,10 +3,11 @@ import sys
 
 import pytest
 
-from mltop.engines.bench.reports import file_stems, markdown_table
+from mltop.engines.bench.reports import file_stems
 from mltop.engines.decode.config import DecodeConfig
 from mltop.engines.embed.config import EmbedConfig
 from mltop.sessions.errors import InputError
+from mltop.sessions.exports.markup import markdown_table
 
 
 @pytest.mark.parametrize(
