@@ -43,13 +43,12 @@ def live_share() -> float:
     """In real time, since a process that has slept runs on cold caches."""
     monitor, events, used_s = Monitor(["train/loss > 10"]), steps(10_000 + LIVE_STEPS, 1, rate=10), 0.0
     monitor.feed(events[:10_000])
-    for event in events[10_000:]:
-        time.sleep(0.1)
-        start = time.process_time()
-        monitor.feed([event])
-        if event["step"] % 10 == 0:
-            monitor.feed([{"time": event["time"], "values": {f"system/h/{name}": 2**34 for name in SENSORS}}])
-            monitor.tick(event["time"])
+    for first in range(10_000, len(events), 10):  # once a second, as the recorder does
+        time.sleep(1)
+        start, now = time.process_time(), events[first + 9]["time"]
+        sensed = {"time": now, "values": {f"system/h/{name}": 2**34 for name in SENSORS}}
+        monitor.feed([*events[first : first + 10], sensed])
+        monitor.tick(now)
         used_s += time.process_time() - start
     return used_s / (LIVE_STEPS * 0.1)
 

@@ -153,12 +153,12 @@ def lost_s(logger: str, steps: int, per_second: float) -> float:
 
 
 def figures(logger: str, bare: dict[int, Cost]) -> dict[str, float]:
-    """CPU and bytes are net of a loop that logs nothing, and of a run of one step."""
+    """Paced figures are net of a loop that logs nothing, and the others of a run of one step."""
     least, flat = measure(logger, 1, FLAT_OUT), measure(logger, 20_000, FLAT_OUT)
     fast, slow = measure(logger, 3000, 1000), measure(logger, 80, 10)
     return {
         "call, flat out (µs)": flat.call_us,
-        "call at 1,000/s (µs)": fast.call_us,
+        "call at 1,000/s (µs)": fast.call_us - bare[1000].call_us,
         "CPU a step, flat out (µs)": (flat.whole_cpu_s - least.whole_cpu_s) / 20_000 * 1e6,
         "CPU a step at 1,000/s (µs)": fast.cpu_us - bare[1000].cpu_us,
         "CPU a step at 10/s (µs)": slow.cpu_us - bare[10].cpu_us,

@@ -20,6 +20,7 @@ Entry = tuple[float, Any, dict[str, Any], bool] | Event
 """`time.monotonic()`, step, values, and whether any of them is Deferred; or another event."""
 
 _CHUNK_VALUES = 10_000
+_SLOW_INTERVAL_S = 0.08  # waking is most of what a slow loop costs; a kill may lose no more than 0.1 s
 _STUCK_S = 1.0
 _EXIT_PATIENCE_S = 5.0
 _MAX_NAME_LENGTH = 500
@@ -60,7 +61,9 @@ class Writer:
             self._busy_since = time.monotonic()
             member = self._open_member()
             self._busy_since = None
-            while self._rest():
+            interval_s = FLUSH_INTERVAL_S
+            while self._rest(interval_s):
+                interval_s = FLUSH_INTERVAL_S if len(self.pending) > 1 else _SLOW_INTERVAL_S
                 self._flush(member)
             self._flush(member)
             self._busy_since = time.monotonic()
@@ -69,10 +72,10 @@ class Writer:
         except Exception as error:
             self._complaints.once("storage", f"Cannot record any more: {error}. The run goes on.")
 
-    def _rest(self) -> bool:
+    def _rest(self, seconds: float) -> bool:
         """False once it is time to close."""
         try:
-            self._closing.get(timeout=FLUSH_INTERVAL_S)
+            self._closing.get(timeout=seconds)
         except Empty:
             return True
         return False

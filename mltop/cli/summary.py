@@ -38,6 +38,12 @@ def progress_text(progress: Progress | None) -> str:
     return " ".join(filter(None, [label, counts, unit, percent and f"({percent})"]))
 
 
+def eta(progress: Progress | None) -> str:
+    if progress is None or not progress.eta_s:
+        return ""
+    return f"{progress.part} ETA {duration(round(progress.eta_s))}".strip()
+
+
 def progress_line(snapshot: Snapshot) -> str:
     progress = snapshot.progress
     parts = [
@@ -53,8 +59,7 @@ def progress_line(snapshot: Snapshot) -> str:
     ):
         if series := snapshot.role(role):
             parts.append(f"{label} {quantity(series.last, series.unit)}")
-    if progress and progress.eta_s:
-        parts.append(f"ETA {duration(round(progress.eta_s))}")
+    parts.append(eta(progress))
     return one_line("  ".join(filter(None, parts))) or "starting"
 
 
@@ -99,9 +104,7 @@ def _particulars(snapshot: Snapshot) -> Iterator[str]:
             + f" on {host}" * bool(host)
         )
     if progress := snapshot.progress:
-        yield f"Progress {progress_text(progress)}" + f", ETA {duration(progress.eta_s)}" * bool(
-            progress.eta_s
-        )
+        yield ", ".join(filter(None, [f"Progress {progress_text(progress)}", eta(progress)]))
 
 
 def _results(snapshot: Snapshot) -> Iterator[str]:

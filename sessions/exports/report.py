@@ -41,7 +41,7 @@ def title(run: Snapshot) -> str:
 def byline(run: Snapshot) -> list[str]:
     """The workload, when and where it ran, and how far it came."""
     parts = [run.workload, _date(run.created), run.environment.get("host")]
-    if (progress := run.progress) and progress.total and run.state != "finished":
+    if (progress := run.progress) and progress.total and not progress.part and run.state != "finished":
         parts.append(f"{quantity(progress.fraction, 'share')} done")
         parts.append(progress.eta_s and f"ETA {duration(progress.eta_s)}")
     parts.append(run.id != run.name and run.id)

@@ -30,6 +30,11 @@ class Progress:
     eta_s: float | None = None
 
     @property
+    def part(self) -> str:
+        """What is counted, if that is not the whole run: an epoch or a phase."""
+        return self.label and ("epoch" if self.label.startswith("epoch") else "phase")
+
+    @property
     def fraction(self) -> float | None:
         return min(max(self.done / self.total, 0.0), 1.0) if self.total else None
 

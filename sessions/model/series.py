@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -93,35 +94,60 @@ class Series:
         return (float(found.min()), float(found.max())) if len(found) else None
 
 
+@dataclass
+class _Store:
+    array: Floats
+    filled: int
+
+    def append(self, items: Floats) -> None:
+        end = self.filled + len(items)
+        if end > len(self.array):
+            larger = np.empty(2 * end)  # pages cost nothing until they are written
+            larger[: self.filled] = self.array[: self.filled]
+            self.array = larger
+        self.array[self.filled : end] = items
+        self.filled = end
+
+
 class Growing:
-    """An array that is only appended to, so that views of it stay valid while it grows."""
+    """An array that is only appended to, so that views of it stay valid while it grows.
+
+    Series that are logged together have the same steps and times. Twins share those until they differ.
+    """
 
     def __init__(self, storage: Floats | None = None, length: int = 0) -> None:
-        self._storage = np.empty(16) if storage is None else storage
+        self._store = _Store(np.empty(16) if storage is None else storage, length)
         self._length = length
 
     def __len__(self) -> int:
         return self._length
 
     def view(self) -> Floats:
-        return self._storage[: self._length]
+        return self._store.array[: self._length]
+
+    def twin(self, length: int = 0) -> "Growing":
+        other = copy(self)
+        other._length = length
+        return other
 
     def extend(self, items: Floats) -> None:
-        end = self._length + len(items)
-        if end > len(self._storage):
-            larger = np.empty(2 * end)  # pages cost nothing until they are written
-            larger[: self._length] = self.view()
-            self._storage = larger
-        self._storage[self._length : end] = items
-        self._length = end
+        known = self._store.array[self._length : min(self._length + len(items), self._store.filled)]
+        if len(known) and known.tobytes() != items[: len(known)].tobytes():  # as bytes, NaN equals NaN
+            self._store, known = _Store(self.view(), self._length), known[:0]
+        if len(known) < len(items):
+            self._store.append(items[len(known) :])
+        self._length += len(items)
 
 
 class SeriesBuffer:
     COLUMNS = ("step", "time", "value", "blocks", "rewinds")
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, beside: "SeriesBuffer | None" = None) -> None:
+        """`beside` is a series whose steps and times this one is likely to have too."""
         self.name = name
         self.columns = {column: Growing() for column in self.COLUMNS}
+        if beside is not None:
+            self.columns |= {axis: beside.columns[axis].twin() for axis in ("step", "time")}
         self.marks: tuple[tuple[int, Marks], ...] = ()
         self.has_steps = self.has_times = True
         self._frozen: Series | None = None

@@ -73,7 +73,7 @@ class Session:
             if name not in self.series and len(value):
                 if len(self.series) >= MAX_SERIES:
                     raise InputError(f"The run has more than {MAX_SERIES:,} series, which is the limit.")
-                self.series[name] = SeriesBuffer(name)
+                self.series[name] = SeriesBuffer(name, next(reversed(self.series.values()), None))
             if len(value):
                 self.series[name].extend(step, time, value, marks)
 

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -178,6 +179,7 @@ def _read_trailer(file: IO[bytes]) -> Any:
 def _load(file: IO[bytes], trailer: Mapping[str, Any], session: Session) -> None:
     mappings = iter(range(_MAX_MAPPINGS))
 
+    @cache
     def column(offset: int, length: int, capacity: int) -> Growing:
         if length >= _MIN_MAPPED_POINTS and next(mappings, None) is not None:
             # Copy-on-write: new points go into the hole, in this process alone.
@@ -187,7 +189,7 @@ def _load(file: IO[bytes], trailer: Mapping[str, Any], session: Session) -> None
 
     def restore(stored: Mapping[str, Any]) -> SeriesBuffer:
         buffer = SeriesBuffer(stored["name"])
-        buffer.columns = {name: column(*stored[name]) for name in SeriesBuffer.COLUMNS}
+        buffer.columns = {name: column(*stored[name]).twin(stored[name][1]) for name in SeriesBuffer.COLUMNS}
         buffer.marks = tuple((int(start), dict(marks)) for start, marks in stored["marks"])
         buffer.has_steps, buffer.has_times = stored["has"]
         return buffer

@@ -1,14 +1,15 @@
 """What only an attempt's owner does: keep the index, and find alerts in every writer's events."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mltop.sessions.alerts.actions import run_hook
 from mltop.sessions.alerts.monitor import Monitor
 from mltop.sessions.alerts.options import AlertOptions
-from mltop.sessions.format.events import Event, is_alert
+from mltop.sessions.format.events import Event, column, is_alert
 from mltop.sessions.format.layout import HOOK_LOG, list_streams
 from mltop.sessions.readers.lines import StreamTail
 from mltop.sessions.store.index import Ledger, write_index
@@ -17,6 +18,7 @@ from mltop.sessions.store.liveness import HEARTBEAT_S
 _INDEX_INTERVAL_S = 5.0
 # Parsed events take ten times the room of their text, and the recorder must stay small.
 _PIECE_BYTES = 2**17
+_MOST_UNCHECKED = 5000
 
 
 class Ownership:
@@ -26,6 +28,8 @@ class Ownership:
         self.ledger = Ledger()
         self._folder, self._attempt, self._alerts, self._stop = folder, attempt, alerts, stop
         self._monitor = Monitor(alerts.rules)
+        self._unchecked: list[Event] = []
+        self._unchecked_values = 0
         self._tails: dict[Path, StreamTail] = {}
         self._indexed = (0.0, self.ledger.facts, 0.0)
 
@@ -43,15 +47,17 @@ class Ownership:
                 yield from self._tails.setdefault(path, StreamTail(path)).pieces(_PIECE_BYTES)
 
     def observe(self, events: list[Event]) -> list[Event]:
-        """Returns the alerts that these events raise."""
+        """Returns alerts. Most wait for the next `tick`: each call of the detectors has a fixed cost."""
         self.ledger.add(events)
-        return self._raise(self._monitor.feed(events))
+        self._unchecked += events
+        self._unchecked_values += sum(len(column(cells)) for one in events for cells in _values(one))
+        return self._check() if self._unchecked_values > _MOST_UNCHECKED else []
 
     def tick(self, now: float) -> list[Event]:
-        return self._raise(self._monitor.tick(now))
+        return self._check() + self._raise(self._monitor.tick(now))
 
     def finish(self, now: float) -> list[Event]:
-        return self._raise(self._monitor.finish(now))
+        return self._check() + self._raise(self._monitor.finish(now))
 
     def update_index(self, *, force: bool = False) -> None:
         written, facts, session_time = self._indexed
@@ -61,6 +67,10 @@ class Ownership:
             self._indexed = (time.monotonic(), self.ledger.facts, self.ledger.time)
             with suppress(OSError):  # a full disk: the old index stays, and this is tried again
                 write_index(self._folder, self.ledger)
+
+    def _check(self) -> list[Event]:
+        events, self._unchecked, self._unchecked_values = self._unchecked, [], 0
+        return self._raise(self._monitor.feed(events)) if events else []
 
     def _raise(self, alerts: list[Event]) -> list[Event]:
         self.ledger.add(alerts)
@@ -72,3 +82,8 @@ class Ownership:
             if self._alerts.stops(alert):
                 self._stop(alert)
         return alerts
+
+
+def _values(event: Event) -> Iterable[Any]:
+    values = event.get("values")
+    return values.values() if isinstance(values, dict) else ()

@@ -111,7 +111,7 @@ class Recording:
         if self._owner:
             self._safely(self.catch_up)
             self._note_output()
-            self._writers[0].write(self._owner.finish(self.clock.now()))
+            self._safely(self._last_review)
             self.emit([self._final_event(ending)])
         self._wait_for_room()
         with self._lock:
@@ -231,6 +231,10 @@ class Recording:
             with self._lock:
                 self._writers[0].write(self._owner.tick(self.clock.now()))
                 self._owner.update_index()
+
+    def _last_review(self) -> None:
+        with self._lock:
+            self._writers[0].write(self._owner.finish(self.clock.now()) if self._owner else ())
 
     def _note_output(self) -> None:
         size = layout.file_size(self.folder / layout.OUTPUT)

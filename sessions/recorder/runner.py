@@ -9,7 +9,7 @@ from mltop.sessions.recorder.process import EngineProcess
 from mltop.sessions.recorder.recording import Recording
 from mltop.sessions.recorder.tasks import Ending, Task
 
-_POLL_S = 0.1
+_POLL_S = 0.2
 
 
 class ProcessRunner:

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 # Finding descendants reads every process on the host.
-_RESCAN_S = 3.0
+_RESCAN_S = 5.0
 
 
 class ProcessTree:

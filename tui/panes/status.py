@@ -82,8 +82,7 @@ def _timing(run: "Snapshot", now: float, replaying: bool) -> list[tuple[int, Lin
     abandoned = run.state is None and not replaying and now - (run.updated or now) > _QUIET_S
     if eta_s and not abandoned:
         if run.progress and run.progress.label:
-            part = "epoch" if run.progress.label.startswith("epoch") else "phase"
-            return [(3, ((f"{part} ETA ", "muted"), (_roughly(eta_s), "")))]
+            return [(3, ((f"{run.progress.part} ETA ", "muted"), (_roughly(eta_s), "")))]
         ends: Line = () if replaying or eta_s < 120 else ((f"ends {clock_time(now + eta_s, now)}", "muted"),)
         return [(1, (("ETA ", "muted"), (_roughly(eta_s), "strong"))), (4, ends)]
     if run.active or run.state is None or run.end_time is None:

@@ -93,3 +93,16 @@ def test_a_ranking_loss_is_not_another_ranks():
         {"step": 500, "values": {"eval/acc": 1}},
     ]
     assert snapshot_of(events).progress.done == 899
+
+
+def test_series_share_their_steps_only_while_those_agree():
+    session = Session()
+    session.apply([{"step": [1, 2], "time": [0.1, 0.2], "values": {"a": [1, 2], "b": [3, 4]}}])
+    together = session.snapshot().series
+    session.apply(
+        [{"step": 3, "time": 0.3, "values": {"a": 5}}, {"step": 9, "time": 0.3, "values": {"b": 6}}]
+    )
+    apart = session.snapshot().series
+    assert np.shares_memory(together["a"].step, together["b"].step)
+    assert [apart[name].step.tolist() for name in "ab"] == [[1, 2, 3], [1, 2, 9]]
+    assert np.shares_memory(apart["a"].time, apart["b"].time)

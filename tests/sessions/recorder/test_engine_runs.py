@@ -91,7 +91,7 @@ def test_pause_continue_stop_and_resume():
     snapshot = load(folder)
     assert (snapshot.state, snapshot.attempt) == ("running", 2)
     assert snapshot.series["loss"].rewinds.tolist() == [len(first_attempt)]
-    assert "rewind" in [alert["kind"] for alert in snapshot.alerts]
+    wait_for(lambda: "rewind" in [alert["kind"] for alert in load(folder).alerts])
     assert (
         snapshot.series["loss"].time[len(first_attempt)]
         > snapshot.series["loss"].time[len(first_attempt) - 1]
