@@ -12,10 +12,11 @@ from mltop.engines.decode.config import DecodeConfig
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.statistics.summary import summarise
 
-PAIRS, CONTEXT, TOKENS = 6, 16, 16
+PAIRS, CONTEXT, TOKENS = 15, 8, 8
 
 
 def measure(report: Reporter, config: DecodeConfig) -> None:
+    import mlx.core as mx
     from mlx_lm import benchmark
 
     from mltop.engines.decode.worker import measure_round
@@ -26,7 +27,10 @@ def measure(report: Reporter, config: DecodeConfig) -> None:
 
     def ours() -> dict[str, float]:
         figures = measure_round(measurer, decoder, round)
-        return {"prefill": figures["prefill_tokens_per_s"], "decode": figures["decode_tokens_per_s_overall"]}
+        decode = figures["decode_tokens_per_s_overall"]
+        # On a CPU, queueing the second step blocks, so mlx_lm's prompt timer covers that step too.
+        prefill_s = figures["ttft_ms"] / 1e3 + (mx.default_device() == mx.cpu) / decode
+        return {"prefill": CONTEXT / prefill_s, "decode": decode}
 
     def theirs() -> dict[str, float]:
         with redirect_stdout(io.StringIO()) as printed:
@@ -48,13 +52,16 @@ def main() -> None:
     pairs = run_in_engine("benchmarks.mlx_agreement:measure", config)["pairs"]
     print(f"{model}: {CONTEXT} tokens in and {TOKENS} out, {PAIRS} pairs of runs")
     print("  mlx_lm's decode rate is taken without the first token, which it counts but does not time")
+    print("  on a CPU mltop's prefill is taken with the next token, which mlx_lm's timer covers")
     for name in ("prefill", "decode"):
-        ours, theirs = (summarise(pair[side][name] for pair in pairs) for side in (0, 1))
-        ratio = ours["median"] / theirs["median"]
-        noise = 2 * max(one["stdev"] / one["median"] for one in (ours, theirs))
-        print(f"  {name}: mltop {ours['median']:.2f} tokens/s, mlx_lm {theirs['median']:.2f}")
-        what = f"{name} rate's distance from mlx_lm's, against two stdev of the runs"
-        at_most(what, 100 * abs(ratio - 1), round(100 * noise, 1), "%")
+        ratio = summarise(ours[name] / theirs[name] for ours, theirs in pairs)
+        low, high = ratio["median_ci95"]
+        print(f"  {name}: mltop over mlx_lm {ratio['median']:.3f}, 95% interval {low:.3f} to {high:.3f}")
+        rates = summarise(theirs[name] for _, theirs in pairs)
+        print(
+            f"  {name}: mlx_lm's own runs have a standard deviation of {rates['stdev'] / rates['median']:.1%}"
+        )
+        at_most(f"{name}: how far that interval lies from 1", 100 * max(low - 1, 1 - high, 0), 0, "%")
 
 
 if __name__ == "__main__":

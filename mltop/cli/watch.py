@@ -121,10 +121,11 @@ def _folder_of_runs(runs: Sequence[Sequence[Path]]) -> Path | None:
 
 def _remember(runs: Sequence[Sequence[Path]], options: "ReadOptions", rules: Sequence[str]) -> None:
     from mltop.sessions.format.layout import is_session
+    from mltop.sessions.store.examples import examples
 
     for paths in reversed(runs):
         lasting = all(path != STDIN and (path.is_file() or path.is_dir()) for path in paths)
-        if lasting and not (len(paths) == 1 and is_session(paths[0])):
+        if lasting and not (len(paths) == 1 and (is_session(paths[0]) or paths[0] in examples())):
             from mltop.sessions.store.watched import remember
 
             remember(paths, options, rules)

@@ -97,7 +97,7 @@ def _events(document: Mapping[str, Any]) -> Iterator[Event]:
         **{key: document[key] for key in described if document.get(key) is not None},
     }
     yield from told
-    yield from document.get("timeline", [])
+    yield from ({"kind": None, **event} for event in document.get("timeline", []))
     if not any(event.get("kind") == "result" for event in told):
         yield from ({"kind": "result", "row": row} for row in document.get("results", []))
     states = [event for event in told if event.get("kind") == "state"]

@@ -81,6 +81,7 @@ def test_what_was_watched_is_remembered_with_its_options(tmp_path):
     assert (watched.name, watched.paths, watched.options) == ("a.csv", (first, second), ReadOptions(loss="y"))
     assert points(watched.open().load()) == [(1, 3), (2, 5)]
     forget(watched)
+    mltop("watch", "example:decode")
     assert not remembered()
 
 

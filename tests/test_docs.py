@@ -1,0 +1,54 @@
+"""The docs stay true: their links lead somewhere, their commands parse, and their example runs."""
+
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+from mltop.cli.main import cli
+from tests.support.commands import export, mltop
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    for block in blocks(page, "sh|bash|console"):
+        for line in block.replace("\\\n", " ").splitlines():
+            if match := re.match(r"(?:\$ )?mltop (.*)", line):
+                words = shlex.split(match[1], comments=True)
+                yield words[
+                    : next((at for at, word in enumerate(words) if word in ("|", ">", "<", "&&")), None)
+                ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_commands(page):
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+    for words in commands(page):
+        command, rest = cli, words
+        while isinstance(command, click.Group) and rest and not rest[0].startswith("-"):
+            command, rest = command.get_command(click.Context(command), rest[0]), rest[1:]
+        command.make_parser(click.Context(command)).parse_args(rest)  # raises on an unknown flag
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_the_example_workload_runs_as_a_plug_in(tmp_path, monkeypatch):
+    (tmp_path / "sorting.py").write_text(blocks(ROOT / "docs/architecture.md", "python")[0])
+    (package := tmp_path / "sorting-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: sorting\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[mltop.engines]\nsort = sorting:SORT\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    assert "timsort" in mltop("bench", "sort", "--items", 1000).stdout
+    assert len(export()["series"]["sort/time"]["value"]) == 20
