@@ -30,12 +30,16 @@ async def pause(app: App[Any], runs: Sequence[Run]) -> str:
     if run.state in ("running", "queued"):
         await asyncio.to_thread(control.request, run.path, "pause")
         return f"Asked {run.name} to pause."
-    if run.state != "paused" and not run.resumable:
+    if run.state == "paused":
+        # Not `resume`: that asks the index, which may not yet know of the pause that is on the screen.
+        await asyncio.to_thread(control.request, run.path, "continue")
+        return f"{run.name} goes on."
+    if not run.resumable:
         raise MltopError(f"{run.name} is not one of mltop's own workloads, so it cannot be resumed here.")
     question = Confirm(
         f"Resume {run.name}?", "It goes on from its last checkpoint or finished row.", "resume"
     )
-    if run.state != "paused" and not await app.push_screen_wait(question):
+    if not await app.push_screen_wait(question):
         return ""
     await asyncio.to_thread(resume, run.path)
     return f"{run.name} goes on."
