@@ -13,7 +13,8 @@ import click
 
 from mltop.cli.summary import event_line, is_news, progress_line, summary
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.layout import OUTPUT, file_size
+from mltop.sessions.format.files import file_size
+from mltop.sessions.format.layout import OUTPUT
 from mltop.sessions.model.facts import Facts
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.readers.opening import open_source

@@ -1,8 +1,8 @@
 """`ls`, `show` and `export`."""
 
-import os
 import sys
 import time
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -11,6 +11,7 @@ import click
 
 from mltop.cli.options import complete_source, read_options
 from mltop.sessions.errors import InputError
+from mltop.sessions.format.files import replacing
 
 if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
@@ -123,17 +124,11 @@ def _write_file(output: Path, kind: str, source: "Source", snapshot: "Snapshot")
     if target == origin or (target.parent == origin and target.exists()):
         raise InputError(f"--output {output} is part of what is being exported. Choose another file.")
     in_place = output.exists() and not output.is_file()  # a pipe or a device
-    partial = output if in_place else target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
-        with partial.open("wb") as file:
+        with nullcontext(output) if in_place else replacing(target) as path, path.open("wb") as file:
             _write(file, kind, source, snapshot)
-        if not in_place:
-            partial.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}.") from None
-    finally:
-        if not in_place and partial.is_file():
-            partial.unlink()
 
 
 def _write(file: BinaryIO, kind: str, source: "Source", snapshot: "Snapshot") -> None:

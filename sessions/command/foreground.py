@@ -14,7 +14,8 @@ from mltop.sessions.command.starting import Started
 from mltop.sessions.command.terminal import copy_size, has_keyboard, keys_passed, pass_keys
 from mltop.sessions.errors import MltopError
 from mltop.sessions.format.events import Event
-from mltop.sessions.format.layout import OUTPUT, read_range, stream_path
+from mltop.sessions.format.files import read_range
+from mltop.sessions.format.layout import OUTPUT, stream_path
 from mltop.sessions.readers.lines import StreamTail
 
 _POLL_S = 0.04

@@ -6,7 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from mltop.sessions.format.events import MAX_SERIES, Event, column, is_samples
-from mltop.sessions.format.layout import OUTPUT, file_size, list_streams, read_range
+from mltop.sessions.format.files import file_size, read_range
+from mltop.sessions.format.layout import OUTPUT, list_streams
 from mltop.sessions.joining.member import KEEPER
 from mltop.sessions.joining.roster import Peer
 from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, words

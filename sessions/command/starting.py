@@ -16,6 +16,7 @@ from mltop.sessions.command.order import READY, Order
 from mltop.sessions.command.terminal import open_terminal
 from mltop.sessions.errors import InputError, MltopError
 from mltop.sessions.format import layout
+from mltop.sessions.format.files import file_size, open_private
 from mltop.sessions.format.identity import Identity
 from mltop.sessions.format.secrets import mask_command
 from mltop.sessions.joining import tickets
@@ -63,7 +64,7 @@ def start_command(command: Command, *, attended: bool) -> Started:
     inherited = _inherited_descriptors()
     lineages = lineages_of([*command.words, name or "", os.environ.get("SLURM_PROCID", "")])
     place = begin(lineages, "command", command.resume, force=command.force)
-    offset = layout.file_size(place.folder / layout.OUTPUT)
+    offset = file_size(place.folder / layout.OUTPUT)
     created, clock = continue_timeline(place.folder, place.attempt)
     job = _job(command, place, name, created, offset)
     try:
@@ -138,7 +139,7 @@ def _start_keeper(order: Order, name: str | None, stdin: int | None) -> "subproc
     ours, theirs = socket.socketpair()
     arguments = [sys.executable, "-P", "-m", "mltop.sessions.command.keeper", str(theirs.fileno())]
     spill = () if order.spill is None else (order.spill,)
-    with ours, layout.open_private(folder / layout.RECORDER_LOG, "ab") as log:
+    with ours, open_private(folder / layout.RECORDER_LOG, "ab") as log:
         with theirs:
             keeper = subprocess.Popen(
                 [*logout_escape().prefix, *arguments],

@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal
 
 from mltop.sessions.errors import InputError
 from mltop.sessions.paths import sessions_dir
@@ -67,36 +66,3 @@ def is_session(folder: Path) -> bool:
 def open_output(folder: Path) -> int:
     """A descriptor that appends to the run's output."""
     return os.open(folder / OUTPUT, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-
-
-def open_private(path: Path, mode: Literal["ab", "xb"]) -> BinaryIO:
-    """A file that, if this makes it, only its owner can read."""
-    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
-
-
-def read_range(path: Path, start: int, end: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            file.seek(start)
-            return file.read(max(end - start, 0))
-    except OSError:
-        return b""
-
-
-def file_size(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
-    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with open_private(temporary, "xb") as file:
-            file.write(data)
-        temporary.replace(path)
-    except BaseException:
-        temporary.unlink(missing_ok=True)
-        raise

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.layout import OUTPUT, open_private
+from mltop.sessions.format.files import open_private
+from mltop.sessions.format.layout import OUTPUT
 from mltop.sessions.joining.entering import Enrolment, join, wait_until_listed
 from mltop.sessions.joining.member import Member
 from mltop.sessions.recorder.tasks import Ending

@@ -15,7 +15,7 @@ import numpy as np
 import orjson
 
 from mltop.sessions.format.events import encode
-from mltop.sessions.format.layout import open_private, read_range
+from mltop.sessions.format.files import open_private, read_range, replacing
 from mltop.sessions.model.facts import MALFORMED, Facts
 from mltop.sessions.model.series import Floats, Growing, Series, SeriesBuffer
 from mltop.sessions.model.session import Session
@@ -113,20 +113,15 @@ def _save(
     trailer = {"version": _VERSION, "streams": streams, "damaged": damaged, "facts": vars(facts)}
     needed = 24 * sum(map(len, snapshot.series.values()))
     for path in _places(folder):
-        temporary = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}")
-        try:
+        with suppress(OSError):
             if path.parent != folder:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             _remove_leftovers(path)
             if shutil.disk_usage(path.parent).free < 4 * needed + 2**30:
                 continue  # the run needs that room more than we do
-            with open_private(temporary, "xb") as file:
+            with replacing(path) as partial, open_private(partial, "xb") as file:
                 _write(file, snapshot, trailer)
-            temporary.replace(path)
             return
-        except OSError:
-            with suppress(OSError):
-                temporary.unlink()
 
 
 def _remove_leftovers(path: Path) -> None:

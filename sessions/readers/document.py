@@ -10,7 +10,7 @@ import orjson
 
 from mltop.sessions.errors import InputError
 from mltop.sessions.format.events import Event
-from mltop.sessions.format.layout import read_range
+from mltop.sessions.format.files import read_range
 from mltop.sessions.model.facts import MALFORMED
 from mltop.sessions.readers.lines import check_format
 from mltop.sessions.readers.source import FeedStatus

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from mltop.sessions.errors import InputError
 from mltop.sessions.format.events import Event
+from mltop.sessions.format.files import file_size, read_range
 from mltop.sessions.format.identity import Identity
-from mltop.sessions.format.layout import INDEX, OUTPUT, file_size, list_streams, read_range
+from mltop.sessions.format.layout import INDEX, OUTPUT, list_streams
 from mltop.sessions.readers.lines import CHUNK_BYTES, StreamTail
 from mltop.sessions.readers.source import FeedStatus
 from mltop.sessions.store.listing import given_name

@@ -12,6 +12,7 @@ import psutil
 
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event
+from mltop.sessions.format.files import file_size, read_range
 from mltop.sessions.format.identity import Identity
 from mltop.sessions.recorder.deaths import explain_death
 from mltop.sessions.recorder.recording import Recording
@@ -28,7 +29,7 @@ _MAX_COPIED_BYTES = 64 * 2**20
 class EngineProcess:
     def __init__(self, recording: Recording, task: Task) -> None:
         self._recording, self.task = recording, task
-        self._output_start = layout.file_size(recording.folder / layout.OUTPUT)
+        self._output_start = file_size(recording.folder / layout.OUTPUT)
         self._oom_kills = oom_kills()
         self._reported: Ending | None = None
         self._imposed: Ending | None = None
@@ -136,8 +137,8 @@ class EngineProcess:
 
     def _output(self, most_bytes: int) -> bytes:
         path = self._recording.folder / layout.OUTPUT
-        end = layout.file_size(path)
-        return layout.read_range(path, max(self._output_start, end - most_bytes), end)
+        end = file_size(path)
+        return read_range(path, max(self._output_start, end - most_bytes), end)
 
     def _copy_log(self) -> None:
         if path := self.task.log_copy:

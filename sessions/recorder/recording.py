@@ -15,6 +15,7 @@ import psutil
 
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event, plain
+from mltop.sessions.format.files import file_size, open_private
 from mltop.sessions.format.identity import host_name
 from mltop.sessions.format.secrets import mask_event
 from mltop.sessions.format.stream import StreamWriter
@@ -46,7 +47,7 @@ class Recording:
         self._inbox = Inbox(folder, job.attempt)
         self._roots: frozenset[psutil.Process] = frozenset()
         self.stopping_alert: Event | None = None
-        self._output_size = layout.file_size(folder / layout.OUTPUT)
+        self._output_size = file_size(folder / layout.OUTPUT)
         self._closing = threading.Event()
         self._faults: set[str] = set()
 
@@ -80,7 +81,7 @@ class Recording:
             self._observe(events)
 
     def print(self, text: str) -> None:
-        with suppress(OSError), layout.open_private(self.folder / layout.OUTPUT, "ab") as output:
+        with suppress(OSError), open_private(self.folder / layout.OUTPUT, "ab") as output:
             output.write(text.encode(errors="replace"))
 
     def watch(self, pid: int) -> None:
@@ -237,7 +238,7 @@ class Recording:
             self._writers[0].write(self._owner.finish(self.clock.now()) if self._owner else ())
 
     def _note_output(self) -> None:
-        size = layout.file_size(self.folder / layout.OUTPUT)
+        size = file_size(self.folder / layout.OUTPUT)
         if size != self._output_size:
             self._output_size = size
             self.emit([{"kind": "output", "time": self.clock.now(), "offset": size}])

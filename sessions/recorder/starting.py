@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.layout import RECORDER_LOG, create_folder, file_size, open_private
+from mltop.sessions.format.files import file_size, open_private
+from mltop.sessions.format.layout import RECORDER_LOG, create_folder
 from mltop.sessions.recorder.job import Job
 from mltop.sessions.recorder.logout import logout_escape
 

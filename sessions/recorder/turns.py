@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from mltop.sessions.format.files import replace_file
 from mltop.sessions.format.identity import Identity, host_name
-from mltop.sessions.format.layout import replace_file
 from mltop.sessions.recorder.recording import Recording
 from mltop.sessions.reporting.controls import Stopped
 

@@ -12,6 +12,7 @@ from mltop.sessions.alerts.options import AlertOptions
 from mltop.sessions.errors import InputError, MltopError
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event, column, is_samples, plain
+from mltop.sessions.format.files import open_private
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.readers.logs.detect import LogFeed, NoMetrics, is_abandoned
 from mltop.sessions.readers.logs.merging import shifted
@@ -162,7 +163,7 @@ class _Copier:
         if size > self._output_size:
             with (
                 suppress(OSError),
-                layout.open_private(self._recording.folder / layout.OUTPUT, "ab") as output,
+                open_private(self._recording.folder / layout.OUTPUT, "ab") as output,
             ):
                 output.write(self._feed.read_output(self._output_size, size))
             self._output_size = size

@@ -11,7 +11,8 @@ from typing import Any
 import orjson
 
 from mltop.sessions.format.events import FORMAT, MAX_SERIES, Event, column, encode, is_samples
-from mltop.sessions.format.layout import INDEX, read_range, replace_file
+from mltop.sessions.format.files import read_range, replace_file
+from mltop.sessions.format.layout import INDEX
 from mltop.sessions.model.facts import MALFORMED, Facts, Progress
 from mltop.sessions.model.roles import assign_roles
 from mltop.sessions.model.shapes import is_well_formed

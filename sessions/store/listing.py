@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from mltop.sessions.errors import InputError
-from mltop.sessions.format.layout import INDEX, NAME, list_streams, read_range
+from mltop.sessions.format.files import read_range
+from mltop.sessions.format.layout import INDEX, NAME, list_streams
 from mltop.sessions.model.facts import MALFORMED
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.readers.lines import read_last_events

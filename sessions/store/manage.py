@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mltop.sessions.errors import InputError, MltopError
-from mltop.sessions.format.layout import CHECKPOINTS, NAME, is_session, replace_file
+from mltop.sessions.format.files import replace_file
+from mltop.sessions.format.layout import CHECKPOINTS, NAME, is_session
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.store.index import Entry
 from mltop.sessions.store.listing import MAX_NAME_LENGTH, read_entry

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mltop.sessions.errors import InputError
-from mltop.sessions.format.layout import replace_file
+from mltop.sessions.format.files import replace_file
 from mltop.sessions.paths import state_dir
 from mltop.sessions.readers.logs.options import ReadOptions
 from mltop.sessions.readers.logs.runs import last_written, run_name

@@ -1,7 +1,6 @@
 """What a run was like when it was last looked at, and what has happened since."""
 
 import json
-import os
 import zlib
 from collections import Counter
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mltop.sessions.format.files import replace_file
 from mltop.sessions.paths import state_dir
 from mltop.sessions.text import age, number, one_line
 
@@ -47,9 +47,7 @@ def remember_look(run: "Snapshot", now: float) -> None:
     path = _file(run)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(asdict(look_at(run, now))))
-        draft.replace(path)
+        replace_file(path, json.dumps(asdict(look_at(run, now))).encode())
 
 
 def since_last_look(run: "Snapshot", now: float) -> str:
