@@ -16,11 +16,11 @@ def report_builds(report: Reporter, models: Sequence[Model], rows: Sequence[Row]
     good = [row for row in rows if row["status"] == "ok"]
     if len(models) < 2 or not good:
         return
-    rounds = list(dict.fromkeys(row["round"] for row in good))
+    finishers: dict[str, set[str]] = {}
+    for row in good:
+        finishers.setdefault(row["round"], set()).add(row["model"])
     # max keeps the first of equals, so going backwards prefers the largest round.
-    chosen = max(
-        reversed(rounds), key=lambda name: len({row["model"] for row in good if row["round"] == name})
-    )
+    chosen = max(reversed(finishers), key=lambda name: len(finishers[name]))
     figures = (*spec.with_role("memory")[:1], *spec.with_role("speed")[:1], *spec.with_role("quality"))
     builds = [
         _build(model, [row for row in rows if (row["model"], row["round"]) == (model.label, chosen)], figures)
@@ -34,20 +34,13 @@ def report_builds(report: Reporter, models: Sequence[Model], rows: Sequence[Row]
     report.table(f"Builds, at {chosen}", TableSpec((*own, *figures)), builds)
 
 
-def bits_per_weight(model: Model) -> float | None:
-    """As stored: with the scales, and the layers that were left unquantised."""
-    stored = describe(model.folder)
-    return 8 * stored.size_bytes / stored.parameters if stored.size_bytes and stored.parameters else None
-
-
 def _build(model: Model, rows: Sequence[Row], figures: Sequence[Column]) -> dict[str, Any]:
     good = [row for row in rows if row["status"] == "ok"]
-    build: dict[str, Any] = {
-        "model": model.label,
-        "status": "ok" if good else rows[0]["status"] if rows else "skipped",
-    }
+    status = (good or rows)[0]["status"] if rows else "skipped"
+    build: dict[str, Any] = {"model": model.label, "status": status}
     if not model.problem:
-        build |= {"size_bytes": describe(model.folder).size_bytes, "bits_per_weight": bits_per_weight(model)}
+        stored = describe(model.folder)
+        build |= {"size_bytes": stored.size_bytes, "bits_per_weight": stored.bits_per_weight}
     for column in figures:
         values = [value for row in good if (value := column.value(row)) is not None]
         build[column.key] = median(values) if values else None

@@ -9,7 +9,14 @@ from typing import Any
 from mltop.engines.backends import checkpoint
 from mltop.engines.catalogue.architecture import Architecture, cache_cost
 from mltop.engines.catalogue.model import Model
-from mltop.engines.catalogue.parameters import Tensors, count_parameters, estimate_parameters, main_dtype
+from mltop.engines.catalogue.parameters import (
+    Tensors,
+    count_bytes,
+    count_parameters,
+    estimate_parameters,
+    main_dtype,
+    weights_among,
+)
 from mltop.engines.catalogue.quantisation import Quantisation, read_quantisation
 from mltop.sessions.errors import InputError
 
@@ -66,9 +73,9 @@ def with_config(model: Model, config: Mapping[str, Any]) -> Model:
         backends=_backends(shape, quantisation),
         workloads=workloads,
     )
-    return (
-        model if workloads else unusable(model, "It is neither a decoder-only language model nor an encoder.")
-    )
+    if not workloads:
+        return unusable(model, "It is neither a decoder-only language model nor an encoder.")
+    return model
 
 
 def unusable(model: Model, problem: str) -> Model:
@@ -78,10 +85,8 @@ def unusable(model: Model, problem: str) -> Model:
 def _with_old_quantisation(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     for name, method in (("quant_config.json", "awq"), ("quantize_config.json", "gptq")):
         if "quantization_config" not in config and (folder / name).is_file():
-            return {
-                **config,
-                "quantization_config": {"quant_method": method, **checkpoint.read_json(folder / name)},
-            }
+            settings = {"quant_method": method, **checkpoint.read_json(folder / name)}
+            return config | {"quantization_config": settings}
     return config
 
 
@@ -95,14 +100,16 @@ def _with_weights(model: Model, folder: Path, config: Mapping[str, Any]) -> Mode
     for path in files:
         tensors |= checkpoint.read_header(path)
     tensors.pop("__metadata__", None)
+    if "decode" in model.workloads and _is_headless(tensors, config):
+        model = replace(model, workloads=("embed",))
+    weights = weights_among(tensors, config)
+    parameters = count_parameters(weights, config, model.quantization.bits if model.quantization else None)
     return replace(
         model,
-        parameters=count_parameters(tensors, config, model.quantization.bits if model.quantization else None),
+        parameters=parameters,
         estimated=False,
-        dtype=main_dtype(tensors) or model.dtype,
-        workloads=("embed",)
-        if "decode" in model.workloads and _is_headless(tensors, config)
-        else model.workloads,
+        bits_per_weight=8 * count_bytes(weights) / parameters if parameters else None,
+        dtype=main_dtype(weights) or model.dtype,
     )
 
 
@@ -121,8 +128,12 @@ def _workloads(shape: Architecture, quantisation: Quantisation | None) -> tuple[
     if not shape.layers or "wav2vec" in shape.kind:
         return ()
     packable = "other" not in shape.layer_kinds() and not shape.number("kv_lora_rank")
-    packable = packable and not (quantisation and quantisation.method == "mlx")
-    return ("decode", "embed", *["context"] * packable, *["quantize"] * (quantisation is None))
+    workloads = ["decode", "embed"]
+    if packable and not (quantisation and quantisation.method == "mlx"):
+        workloads.append("context")
+    if quantisation is None:
+        workloads.append("quantize")
+    return tuple(workloads)
 
 
 def _backends(shape: Architecture, quantisation: Quantisation | None) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from mltop.engines.catalogue.quantisation import Quantisation
 from mltop.sessions.text import DASH
 
 _SHORT_DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+_UNLISTED = ("cache", "bits_per_weight")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,8 @@ class Model:
     cache: CacheCost | None = None
     size_bytes: int | None = None
     """Of the weights' files."""
+    bits_per_weight: float | None = None
+    """As stored: with the scales, and the layers that were left unquantised. Known only of safetensors."""
     download_bytes: int | None = 0
     """What a launch must fetch first. None where there is some, but the hub has not been asked."""
     backends: tuple[str, ...] = ()
@@ -52,7 +55,7 @@ class Model:
         return _SHORT_DTYPES.get(self.dtype or "", self.dtype or DASH)
 
     def to_json(self) -> dict[str, Any]:
-        fields = {key: value for key, value in asdict(self).items() if key != "cache"}
+        fields = {key: value for key, value in asdict(self).items() if key not in _UNLISTED}
         return fields | {
             "path": self.path and str(self.path),
             "kv_bytes_per_token": self.kv_bytes_per_token,

@@ -9,12 +9,12 @@ from typing import Any
 from mltop.engines.catalogue.architecture import Architecture
 
 Tensors = Mapping[str, Mapping[str, Any]]
-"""By name, each with a `dtype` and a `shape`, as a safetensors header lists them."""
+"""By name, each with `dtype`, `shape` and `data_offsets`, as a safetensors header lists them."""
 
-_NOT_PARAMETERS = re.compile(
-    r"(\.(scales|biases|qzeros|g_idx|SCB|weight_format|masked_bias|inv_freq|position_ids|[kv]_scale)"
-    r"|\.weight\..+|\.(weight|input)_(\w*scale\w*|shape|zero_point|g_idx)|_proj_scales"
-    r"|\.(num_batches_tracked|running_mean|running_var))$"
+_BUFFERS = re.compile(r"\.(masked_bias|inv_freq|position_ids|num_batches_tracked|running_mean|running_var)$")
+_SCALES_AND_ZEROS = re.compile(
+    r"(\.(scales|biases|qzeros|g_idx|SCB|weight_format|[kv]_scale)"
+    r"|\.weight\..+|\.(weight|input)_(\w*scale\w*|shape|zero_point|g_idx)|_proj_scales)$"
 )
 _PACKED = ("qweight", "weight_packed", "_blocks")
 _WORD_BITS = {"U8": 8, "I8": 8, "I32": 32, "U32": 32}
@@ -23,16 +23,28 @@ _PLAIN_MLP = ("gpt2", "gptj", "gpt_neo", "gpt_neox", "gpt_bigcode", "opt", "bloo
 _UNTIED = ("llama", "mistral", "mixtral", "qwen", "phi", "gptj", "gpt_neox", "gpt_oss", "deepseek", "olmo")
 
 
-def count_parameters(tensors: Tensors, config: Mapping[str, Any], bits: float | None) -> int:
-    # Some checkpoints store a tied head a second time.
+def weights_among(tensors: Tensors, config: Mapping[str, Any]) -> Tensors:
+    """The parameters and their scales, without the buffers or the second copy of a tied head."""
     tied = Architecture(config).settings.get("tie_word_embeddings") is True
     tied = tied and any("embed" in name or "wte" in name for name in tensors)
-    total = 0
+    weights = {}
     for name, tensor in tensors.items():
         is_mask = name.endswith(".bias") and len(tensor["shape"]) == 4
-        if not (is_mask or _NOT_PARAMETERS.search(name) or (tied and "lm_head.weight" in name)):
-            total += round(math.prod(tensor["shape"]) * _values_per_word(name, tensors, config, bits))
-    return total
+        if not (is_mask or _BUFFERS.search(name) or (tied and "lm_head.weight" in name)):
+            weights[name] = tensor
+    return weights
+
+
+def count_bytes(weights: Tensors) -> int:
+    return sum(int(end) - int(start) for start, end in (one["data_offsets"] for one in weights.values()))
+
+
+def count_parameters(weights: Tensors, config: Mapping[str, Any], bits: float | None) -> int:
+    return sum(
+        round(math.prod(tensor["shape"]) * _values_per_word(name, weights, config, bits))
+        for name, tensor in weights.items()
+        if not _SCALES_AND_ZEROS.search(name)
+    )
 
 
 def _values_per_word(name: str, tensors: Tensors, config: Mapping[str, Any], bits: float | None) -> float:

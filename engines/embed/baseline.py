@@ -8,7 +8,6 @@ import numpy as np
 
 from mltop.engines.backends.checkpoint import read_config, text_config
 from mltop.engines.backends.interface import Vector
-from mltop.engines.bench.builds import bits_per_weight
 from mltop.engines.bench.jobs import Model
 from mltop.engines.catalogue.describe import describe
 from mltop.engines.embed.config import EmbedConfig
@@ -35,7 +34,7 @@ def choose_baseline(wanted: str, models: Sequence[Model], rows: Sequence[Row]) -
     ran = [model for model in models if _good(rows, model)]
     if found := next((model for model in ran if model.label == wanted), None):
         return found
-    return max(ran, key=lambda model: round(bits_per_weight(model) or 0, 1), default=None)
+    return max(ran, key=_precision_bits, default=None)
 
 
 def relate(
@@ -48,13 +47,21 @@ def relate(
         for model in models
         if _good(rows, model)
     }
-    return [
-        {**row, "baseline": baseline.label, **quality[row["model"]]}
-        | _ratios(row, theirs.get((row["tokens"], row["pass"])))
-        if row["status"] == "ok"
-        else row
-        for row in rows
-    ]
+
+    def related(row: Row) -> Row:
+        ratios = _ratios(row, theirs.get((row["tokens"], row["pass"])))
+        return {**row, "baseline": baseline.label, **quality[row["model"]], **ratios}
+
+    return [related(row) if row["status"] == "ok" else row for row in rows]
+
+
+def _precision_bits(model: Model) -> float:
+    stored = describe(model.folder)
+    if stored.bits_per_weight:
+        return round(stored.bits_per_weight, 1)
+    if stored.quantization:
+        return stored.quantization.bits or 0
+    return 32 if stored.dtype == "float32" else 16
 
 
 def _good(rows: Sequence[Row], model: Model) -> list[Row]:
@@ -102,6 +109,5 @@ def _are_related(model: Model, other: Model, mean_cosine: float) -> bool:
     configs = [text_config(read_config(one.folder)) for one in (model, other)]
     if any(configs[0].get(key) != configs[1].get(key) for key in _SHAPE):
         return False
-    return not mean_cosine < _KINSHIP_COSINE or any(
-        describe(one.folder).quantization for one in (model, other)
-    )
+    alike = not mean_cosine < _KINSHIP_COSINE  # a NaN counts, so that it is flagged
+    return alike or any(describe(one.folder).quantization for one in (model, other))

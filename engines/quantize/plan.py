@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from mltop.engines.backends import checkpoint
-from mltop.engines.bench.builds import bits_per_weight
-from mltop.engines.bench.jobs import Model
 from mltop.engines.bench.reports import json_text, write_report
 from mltop.engines.catalogue.describe import describe
 from mltop.engines.catalogue.fetch import fetch, split_label
@@ -86,16 +84,16 @@ def _original(runner: Runner, config: QuantizeConfig, source: str) -> Path:
 def _build(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -> dict[str, Any]:
     started = time.perf_counter()
     settings = _run(runner, f"{config.method}:build", config, source, staged)
-    seconds, built = time.perf_counter() - started, Model(label="", source="", folder=staged)
+    seconds, built = time.perf_counter() - started, describe(staged)
     return settings | {
         "quantize_seconds": seconds,
-        "size_bytes": describe(staged).size_bytes,
-        "bits_per_weight": bits_per_weight(built),
+        "size_bytes": built.size_bytes,
+        "bits_per_weight": built.bits_per_weight,
     }
 
 
 def _quality(runner: Runner, config: QuantizeConfig, source: Path, staged: Path) -> dict[str, Any]:
-    embeds = _is_headless(source)
+    embeds = describe(source).workloads == ("embed",)  # it has no output layer, and so no perplexity
     runner.report.phase("eval", "the quantised model")
     runner.report.progress(0, 2, "models")
     new = _run(runner, "judging:score", config, staged, embeds)
@@ -115,14 +113,6 @@ def _quality(runner: Runner, config: QuantizeConfig, source: Path, staged: Path)
         return new | {"cosine": float(cosines.mean())}
     ours, theirs = float(new["perplexity"]), float(old["perplexity"])
     return new | {"perplexity": ours, "baseline_perplexity": theirs, "perplexity_ratio": ours / theirs}
-
-
-def _is_headless(folder: Path) -> bool:
-    """An embedding checkpoint has no output layer, and so no perplexity."""
-    files = [path for path in checkpoint.weight_files(folder) if path.suffix == ".safetensors"]
-    names = [name for path in files for name in checkpoint.read_header(path)]
-    untied = checkpoint.read_config(folder).get("tie_word_embeddings") is False
-    return untied and bool(names) and not any("lm_head." in name or "embed_out." in name for name in names)
 
 
 def _refuse_if_ruined(config: QuantizeConfig, row: dict[str, Any]) -> None:

@@ -51,12 +51,36 @@ def test_against_what_transformers_builds(tmp_path, architecture):
     assert "no weights" in alone.problem
 
 
+def test_buffers_and_a_second_copy_of_the_head_count_as_neither_weights_nor_their_bits(tmp_path):
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    path = tiny_model(tmp_path, "gpt2", tie_word_embeddings=True) / "model.safetensors"
+    parameters = describe(tmp_path).parameters
+    tensors = {name: one.half() for name, one in load_file(path).items()}
+    tensors["transformer.h.0.attn.bias"] = torch.ones(1, 1, 1024, 1024)
+    tensors["transformer.position_ids"] = torch.arange(2048)
+    tensors["lm_head.weight"] = tensors["transformer.wte.weight"].clone()
+    save_file(tensors, path)
+    model = describe(tmp_path)
+    assert (model.parameters, model.bits_per_weight, model.precision) == (parameters, 16, "fp16")
+
+    # A pickle's size says nothing of what in it is a weight.
+    path.unlink()
+    torch.save(tensors, tmp_path / "pytorch_model.bin")
+    assert (describe(tmp_path).problem, describe(tmp_path).bits_per_weight) == ("", None)
+
+
 @pytest.mark.parametrize("old", [False, True])
 def test_awq_counts_packed_weights_and_not_their_scales(tmp_path, old):
     model = describe(tiny_awq(tmp_path / "awq", old=old))
     assert model.parameters == describe(shared_model()).parameters
     assert (model.precision, model.backends) == ("awq4", ("torch", "autoawq"))
     assert "quantize" not in model.workloads
+    # A group of 32 codes shares a 16-bit scale and a 4-bit zero. The rest stays in float32.
+    packed = 2 * (2 * 64 * 64 + 2 * 64 * 32 + 3 * 64 * 128)
+    bits = packed * (4 + (16 + 4) / 32) + (model.parameters - packed) * 32
+    assert model.bits_per_weight == pytest.approx(bits / model.parameters)
 
 
 def test_mlx_with_mixed_bits(tmp_path):
