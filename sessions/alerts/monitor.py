@@ -16,7 +16,7 @@ from mltop.sessions.format.events import Event
 from mltop.sessions.model.batches import Columns, columns_of, gather
 from mltop.sessions.model.facts import MALFORMED, Facts
 
-_TURNING_POINTS = ("header", "meta", "state", "phase", "checkpoint")
+_TURNING_POINTS = ("header", "meta", "state", "phase", "checkpoint", "note")
 _FILLING_PHASES = ("download", "load", "prepare", "calibrate")
 _SKIPPING_MALFORMED = suppress(*MALFORMED)
 _FEW_EVENTS = 8
@@ -101,6 +101,8 @@ class Monitor:
         if self._facts.attempt != before.attempt:
             self._watchlist.restart()
             self._echoes = Echoes(self._watchlist.outages)
+        if event.get("afresh"):
+            self._watchlist.start_afresh()
         if kind in ("phase", "checkpoint") and event.get("time") is not None:
             found = self._stall.sign(float(event["time"]), excused=kind == "checkpoint")
             alerts = [self._at_step(alert, self.step) for alert in found]

@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from mltop.sessions.alerts.detectors.base import Detector, Trail
 from mltop.sessions.alerts.detectors.divergence import EvalDivergence, TrainDivergence
@@ -19,7 +19,8 @@ from mltop.sessions.model.roles import assign_roles
 
 SENSORS = "system/"
 
-_OF_THE_CURVES = ("rewind", "spike", "divergence", "overfitting", "outages")
+_OF_ONE_MODEL = ("spike", "divergence", "overfitting")
+_OF_THE_CURVES = (*_OF_ONE_MODEL, "rewind", "outages")
 _MEMORY_SENSOR = re.compile(r"system/[^/]+/(gpu\d+/)?memory")
 _STARTS_INFINITE = re.compile(r"best|min_loss", re.IGNORECASE)
 
@@ -64,14 +65,21 @@ class Watchlist:
     def restart(self) -> None:
         """In a new attempt, only the curves go on. Trouble that is still there is news again."""
         self.began = math.inf
-        for watch in self.watches.values():
-            watch.equip({key: one for key, one in watch.detectors.items() if key in _OF_THE_CURVES})
-        self._assign(list(self.watches))
+        self._renew(lambda key: key not in _OF_THE_CURVES)
+
+    def start_afresh(self) -> None:
+        """In a new fold or trial, the losses are another model's."""
+        self._renew(lambda key: key in _OF_ONE_MODEL)
 
     def idle_rules(self) -> dict[str, str | None]:
         """Rules that match nothing so far, each with the series that it very nearly names, if any."""
         idle = [rule for rule in self._rules if not any(self._applies(rule, name) for name in self.watches)]
         return {rule.text: self._nearest(rule.series) for rule in idle}
+
+    def _renew(self, is_stale: Callable[[str], bool]) -> None:
+        for watch in self.watches.values():
+            watch.equip({key: one for key, one in watch.detectors.items() if not is_stale(key)})
+        self._assign(list(self.watches))
 
     def _nearest(self, wanted: str) -> str | None:
         own = filter(is_own_series, reversed(self.watches))

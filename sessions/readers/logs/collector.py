@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from mltop.sessions.format.events import Event
 from mltop.sessions.model.roles import assign_roles
+from mltop.sessions.text import number
 
 
 class Parser(Protocol):
@@ -37,6 +38,7 @@ class Collector:
         self._declared: dict[tuple[str, str], object] = {}
         self._progress: Event | None = None
         self._reported: Event | None = None
+        self._fresh_starts: set[float] = set()
         self._last_duration, self._duration_judged = 0.0, False
 
     def add(self, values: Mapping[str, Any], step: Any, time: Any) -> None:
@@ -44,13 +46,21 @@ class Collector:
         self.found = True
 
     def add_point(self, values: Mapping[str, float], step: float | None, time: float | None) -> None:
-        step = int(step) if step is not None and step == int(step) and abs(step) < 2**53 else step
+        step = None if step is None else _whole(step)
         self.add(values, step, time)
         self.step = self.step if step is None else step
         self.time = self.time if time is None else time
         for name in ("time", "Time"):
             if name in values and not self._duration_judged:
                 self._judge_duration(name, values[name])
+
+    def begin_afresh(self, label: str, step: float) -> None:
+        """A new fold or trial trains from the start, so its loss does not continue the last one's."""
+        if step not in self._fresh_starts:  # a rewritten file tells of them again
+            self._fresh_starts.add(step)
+            text = f"Training starts afresh at step {number(step)}, for {label}."
+            note = {"kind": "note", "time": self.time, "step": _whole(step), "text": text, "afresh": True}
+            self._events.append(note)
 
     def since_start(self, wall: float, *, dated: bool = True) -> float:
         """The first wall time that a log gives is its start. Unless `dated`, only differences are true."""
@@ -95,3 +105,7 @@ class Collector:
             units = {key: str(unit) for (group, key), unit in self._declared.items() if group == "units"}
             if units.get(name) == "s" and assign_roles(units, {}, units)["latency"] is None:
                 self.declare("roles", "latency", name)
+
+
+def _whole(step: float) -> float:
+    return int(step) if step == int(step) and abs(step) < 2**53 else step

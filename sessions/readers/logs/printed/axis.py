@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from mltop.sessions.readers.logs.counting import StepCounter
-from mltop.sessions.readers.logs.printed.outer import OuterLoops
+from mltop.sessions.readers.logs.outer import OuterLoops
 from mltop.sessions.readers.logs.printed.readings import Reading
 
 
@@ -24,14 +24,11 @@ class Axis:
         self.planned_steps: float | None = None
         self.unit = ""
         """steps or epochs, once a line has shown which the log counts in."""
+        self.outer = OuterLoops()
         self._counter = StepCounter()
         self._has_loss = self._from_zero = self._looks_by_epoch = False
         self._laps = 0
         self._lap: tuple[float | None, float] = (None, 0)
-        self._outer = OuterLoops()
-
-    def note_outer(self, reading: Reading) -> None:
-        self._outer.note(reading.outer)
 
     def note(self, reading: Reading) -> None:
         """A line such as `Epoch 3/10` holds for those under it."""
@@ -40,12 +37,12 @@ class Axis:
             self._from_zero = self._from_zero or reading.epoch == 0
 
     def place(self, reading: Reading) -> tuple[float | None, Level]:
-        self.note_outer(reading)
+        self.outer.note(reading.outer)
         epoch = self.epoch if reading.epoch is None else reading.epoch
-        if reading.shape.has_train_loss and self._outer.begins_again(epoch, reading.step, self.step):
+        if reading.shape.has_train_loss and self.outer.begins_again(epoch, reading.step, self.step):
             self._counter, self._laps, self._lap = StepCounter(), 0, (None, 0)
         step, level = self._place_within(reading)
-        return step if step is None else step + self._outer.offset, level
+        return step if step is None else step + self.outer.offset, level
 
     def _place_within(self, reading: Reading) -> tuple[float | None, Level]:
         if reading.shape.has_train_loss and not self._has_loss:
@@ -77,8 +74,8 @@ class Axis:
             return None
         done, total, unit, label = within
         if total is None:
-            return done + self._outer.offset, None, unit, label
-        return done, total, unit, ", ".join(filter(None, [self._outer.label, label]))
+            return done + self.outer.offset, None, unit, label
+        return done, total, unit, ", ".join(filter(None, [self.outer.label, label]))
 
     def _progress_within(self) -> tuple[float, float | None, str, str] | None:
         if self.step is None:

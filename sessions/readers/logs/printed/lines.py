@@ -99,7 +99,7 @@ class LineReader:
             self._axis.planned_steps = reading.planned_steps
         if reading.outer and not reading.values:
             self._redraws.release()
-            self._axis.note_outer(reading)
+            self._axis.outer.note(reading.outer)
         counted = reading.step is not None or reading.epoch is not None
         if (
             counted

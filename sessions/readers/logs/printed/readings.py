@@ -25,7 +25,7 @@ class Reading:
     """The total beside the step."""
     epoch: float | None = None
     epochs: float | None = None
-    outer: dict[str, float] = field(default_factory=dict)
+    outer: dict[str, str] = field(default_factory=dict)
     planned_steps: float | None = None
     eta_s: float | None = None
     measured: bool = False
@@ -65,7 +65,7 @@ def read_line(text: str) -> Reading | None:
     reading.epoch, reading.epochs = _count(shape.epoch, numbers)
     for name, index in shape.outer.items():
         if numbers[index].isdigit():
-            reading.outer[name] = float(numbers[index])
+            reading.outer[name] = numbers[index].lstrip("0") or "0"
     if shape.inner_step and reading.length is None:
         inner, length = _count(shape.inner_step, numbers)
         reading.length = length if inner == reading.step and shape.inner_step.rank < 2 else None

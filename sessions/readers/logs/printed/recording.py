@@ -29,7 +29,10 @@ class Recorder:
 
     def record(self, reading: Reading, fallback_step: float | None = None) -> None:
         prefix = reading.prefix or self._prefix_of(reading)
+        outer, offset_before = self._axis.outer, self._axis.outer.offset
         step, level = self._axis.place(reading)
+        if step is not None and outer.offset != offset_before:
+            self._out.begin_afresh(outer.label, step)
         if step is None:
             # An evaluation before any training is at the start.
             early = not self._losses and all(map(is_eval, reading.values))

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, is_eval, is_loss, loss_rank, words
 from mltop.sessions.readers.logs.counting import TOTAL_STEP_NAMES, folded
+from mltop.sessions.readers.logs.outer import OUTER_COUNTERS
 from mltop.sessions.readers.logs.printed import vocabulary
 from mltop.sessions.readers.logs.printed.fields import Field, find_fields, scale_of
 from mltop.sessions.readers.logs.printed.vocabulary import ASIDES, PROSE, counter_kind, is_plain, is_quality
@@ -131,7 +132,7 @@ class _Reader:
 
     def _read_outer(self, one: Field) -> bool:
         *before, last = words(one.name) or ("",)
-        if last not in vocabulary.OUTER_COUNTERS or one.unit or is_quality(one.name):
+        if last not in OUTER_COUNTERS or one.unit or is_quality(one.name):
             return False
         if vocabulary.NOT_A_COUNTER_AFTER.intersection(before):
             return False

@@ -22,8 +22,6 @@ ASIDES = word_set(
 NOT_A_COUNTER_AFTER = word_set(
     "per total max min number num warmup accumulation accum effective every micro time"
 )
-# Loops around the whole of training, in each of which the steps and the epochs start again.
-OUTER_COUNTERS = word_set("fold trial seed run repeat repetition")
 NOT_MEASUREMENTS = word_set(
     "eta etas remaining remainingtime timeleft percentage vnum pid rank gpu cuda line seed localrank"
 )

@@ -11,6 +11,7 @@ from mltop.sessions.format.events import MAX_SERIES
 from mltop.sessions.model.roles import EVAL_WORDS, is_eval, loss_rank, word_set
 from mltop.sessions.readers.logs.collector import Collector
 from mltop.sessions.readers.logs.counting import EPOCH_NAMES, TOTAL_STEP_NAMES, StepCounter, folded, step_rank
+from mltop.sessions.readers.logs.outer import OuterLoops, outer_counter
 from mltop.sessions.readers.logs.quantities import find_stamp, parse_duration, stamp_seconds, unit_in_name
 
 Record = Mapping[str, Any]
@@ -31,6 +32,8 @@ class _Keys:
     time: str | None
     total: str | None
     split: str | None
+    outer: tuple[tuple[str, str], ...]
+    """Each counter such as the fold, with its key."""
     metric: tuple[str, str] | None
     """The keys of the name and of the value, where each row holds one metric."""
     metrics: tuple[str, ...]
@@ -41,16 +44,22 @@ class Records:
     def __init__(self, out: Collector) -> None:
         self._out = out
         self._keys: dict[tuple[str, ...], _Keys] = {}
-        self._counter = StepCounter()
+        self._counter, self._outer = StepCounter(), OuterLoops()
         self._time_is_clock: bool | None = None
         self._spreadsheet_dates: bool | None = None
         self._step: float | None = None
+        """That of training, within the fold."""
+        self._reached: float | None = None
+        """The same, or the epoch where there are no steps."""
         self._step_keys: set[str] = set()
         self._first_epoch: float | None = None
+        self._first_fold: dict[str, str] | None = None
+        self._restarted = False
         self._elapsed = self._elapsed_before = 0.0
 
     def restart(self) -> None:
         self._step, self._elapsed, self._elapsed_before = None, 0.0, 0.0
+        self._restarted = True
 
     def add(self, records: Sequence[Record]) -> None:
         if self._time_is_clock is None:
@@ -66,33 +75,54 @@ class Records:
         if not values:
             return
         split = str(record[keys.split]).lower() if keys.split else ""
-        step = self._step_of(record, keys, evaluating=split in EVAL_WORDS)
-        if split in EVAL_WORDS or (keys.step and self._is_validation_by_epoch(record, keys)):
-            values = {
-                name if is_eval(name) else f"{split or 'val'}/{name}": one for name, one in values.items()
-            }
+        evaluating = split in EVAL_WORDS
+        has_folds = bool(keys.outer or self._first_fold)
+        afresh = has_folds and self._begins_fold(record, keys, evaluating=evaluating)
+        self._reached = within = self._step_of(record, keys, evaluating=evaluating)
+        step = None if within is None else within + self._outer.offset
+        if afresh and step is not None:
+            self._out.begin_afresh(self._outer.label, step)
+        if evaluating or (keys.step and self._is_validation_by_epoch(record, keys)):
+            prefix = f"{split or 'val'}/"
+            values = {name if is_eval(name) else prefix + name: one for name, one in values.items()}
         self._out.add_point(values, step, self._time_of(record[keys.time], keys.time) if keys.time else None)
-        if keys.total and step is not None and (total := _finite(record[keys.total])):
-            self._out.progress(step, total, "steps")
-        elif step is not None and self._step is None:  # there are only epochs
-            self._first_epoch = step if self._first_epoch is None else self._first_epoch
-            self._out.progress(step + (self._first_epoch == 0 and step.is_integer()), None, "epochs")
-        elif self._step is not None and self._first_epoch is not None:
-            self._out.progress(self._step, None, "steps")
+        if within is not None:
+            self._report(within, _finite(record[keys.total]) if keys.total else None)
+
+    def _report(self, within: float, total: float | None) -> None:
+        offset = self._outer.offset
+        if total:  # of one fold, if there are several
+            done = within if self._step is None else self._step
+            self._out.progress(done, total, "steps", label=self._outer.label)
+        elif self._step is None:  # there are only epochs
+            self._first_epoch = within if self._first_epoch is None else self._first_epoch
+            counts_from_zero = self._first_epoch == 0 and within.is_integer()
+            self._out.progress(offset + within + counts_from_zero, None, "epochs")
+        elif self._first_epoch is not None:
+            self._out.progress(offset + self._step, None, "steps")
+
+    def _begins_fold(self, record: Record, keys: _Keys, *, evaluating: bool) -> bool:
+        fold = {name: label for name, key in keys.outer if (label := _label(record[key]))}
+        self._first_fold = self._first_fold or fold
+        if self._restarted and fold == self._first_fold:  # the file was written anew, not rotated
+            self._counter, self._outer = StepCounter(), OuterLoops()
+        self._restarted = False
+        self._outer.note(fold)
+        step, epoch = _counts(record, keys)
+        leads = not evaluating if step is not None else self._step is None
+        if not (leads and self._outer.begins_again(epoch, step, self._reached)):
+            return False
+        self._counter = StepCounter()
+        return True
 
     def _step_of(self, record: Record, keys: _Keys, *, evaluating: bool) -> float | None:
-        step = _finite(record[keys.step]) if keys.step else None
-        epoch = _finite(record[keys.epoch]) if keys.epoch else None
+        step, epoch = _counts(record, keys)
         if step is None:
             return epoch if self._step is None else self._step
         if self._is_validation_by_epoch(record, keys) or (evaluating and step < (self._step or 0)):
             return self._step
-        if keys.has_loss:
-            self._step_keys = (
-                {key for key in record if step_rank(key) is not None}
-                if self._step is None
-                else self._step_keys
-            )
+        if keys.has_loss and self._step is None:
+            self._step_keys = {key for key in record if step_rank(key) is not None}
         self._step = self._counter.count(step, epoch)
         return self._step
 
@@ -145,7 +175,9 @@ class Records:
         if sum(map(len, self._keys)) > 10 * MAX_SERIES or len(self._keys) > 1000:
             self._keys.clear()
         metric_keys = (name, value) if name and value else None
-        self._keys[names] = _Keys(step, epoch, time, total, first(_SPLITS), metric_keys, metrics, has_loss)
+        split = first(_SPLITS)
+        outer = tuple((counter, name) for key, name in plain.items() if (counter := outer_counter(key)))
+        self._keys[names] = _Keys(step, epoch, time, total, split, outer, metric_keys, metrics, has_loss)
         return self._keys[names]
 
 
@@ -158,6 +190,19 @@ def _time_is_clock(records: Sequence[Record]) -> bool | None:
     if "lr/pg0" in timed[0][0] or not all(type(one) is float and one < _UNIX_TIMES_FROM for one in times):
         return True
     return len(times) > 2 and times[-1] > 2 * times[0] and all(a <= b for a, b in pairwise(times))
+
+
+def _counts(record: Record, keys: _Keys) -> tuple[float | None, float | None]:
+    """The step and the epoch, as the record has them."""
+    step = _finite(record[keys.step]) if keys.step else None
+    return step, _finite(record[keys.epoch]) if keys.epoch else None
+
+
+def _label(cell: float | str) -> str:
+    """A fold has a number or a name. A fraction, as of `repetition`, is a measurement."""
+    if isinstance(cell, str):
+        return cell[:40]
+    return f"{cell:.0f}" if cell.is_integer() else ""
 
 
 def _finite(cell: object) -> float | None:
