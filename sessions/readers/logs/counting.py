@@ -13,6 +13,8 @@ STEP_NAMES = word_set("step iter iteration itr it update trainstep trainingstep 
 MINOR_STEP_NAMES = word_set(
     "batch batchidx minibatch steps iters iterations updates timestep timesteps episode round generation"
 )
+MINOR_RANK = 2
+"""What `step_rank` gives for MINOR_STEP_NAMES."""
 EPOCH_NAMES = word_set("epoch ep epochnum currentepoch trainepoch")
 TOTAL_STEP_NAMES = word_set(
     "totalsteps maxsteps maxiter maxiters totaliters trainiters numsteps totaloptimizationsteps "
@@ -51,6 +53,12 @@ class StepCounter:
             self._enter(int(epoch), step)
         self._last, self.length = step, length or self.length
         return self.offset + step
+
+    def offset_of_earlier(self, epoch: float | None) -> float | None:
+        """None unless the count has been through that epoch, and left it."""
+        if epoch is None or self._epoch is None or int(epoch) >= self._epoch:
+            return None
+        return self._offsets.get(int(epoch))
 
     def total(self, epochs: float | None) -> float | None:
         """The steps of the whole run, if they can be known."""

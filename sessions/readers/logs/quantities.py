@@ -36,10 +36,8 @@ _DATES = (
     r"\b[IWEF](?P<month>\d\d)(?P<day>\d\d) ",  # glog
     r"^\W?(?=\d\d:\d\d:)",
 )
-_STAMPS = [
-    re.compile(date + _TIME_OF_DAY + r"(?: ?[AP]M\b)?(?P<zone>Z|[+-]\d\d:?\d\d)?(?: 20\d\d\b(?![/.,]))?")
-    for date in _DATES
-]
+_AFTER_TIME = r"(?: ?(?P<half>[AP]M|[ap]m)\b)?(?P<zone>Z|[+-]\d\d:?\d\d)?(?: 20\d\d\b(?![/.,]))?"
+_STAMPS = [re.compile(date + _TIME_OF_DAY + _AFTER_TIME) for date in _DATES]
 
 
 def parse_duration(text: str) -> float | None:
@@ -47,9 +45,8 @@ def parse_duration(text: str) -> float | None:
     found = _CLOCK.fullmatch(text) or _SPELLED.fullmatch(text)
     if not found or not text:
         return None
-    return sum(
-        float(part or 0) * size for part, size in zip(found.groups(), (86400, 3600, 60, 1), strict=True)
-    )
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
+    return 86400 * days + 3600 * hours + 60 * minutes + seconds
 
 
 def find_stamp(text: str) -> re.Match[str] | None:
@@ -60,8 +57,8 @@ def stamp_seconds(stamp: re.Match[str]) -> float | None:
     """Unix time. Without a zone the stamp is taken as local."""
     parts = stamp.groupdict()
     hour = int(parts["hour"])
-    if "M" in stamp[0]:
-        hour = hour % 12 + 12 * ("PM" in stamp[0])
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"].upper() == "PM")
     start = _hour_start(parts.get("year"), parts.get("month"), parts.get("day"), hour, parts["zone"] or "")
     if start is None:
         return None
@@ -71,12 +68,11 @@ def stamp_seconds(stamp: re.Match[str]) -> float | None:
 @lru_cache(maxsize=64)
 def _hour_start(year: str | None, month: str | None, day: str | None, hour: int, zone: str) -> float | None:
     month = str(_MONTHS.index(month) + 1) if month in _MONTHS else month
-    y, m, d = (int(given or now) for given, now in zip((year, month, day), _ANY_DATE, strict=False))
+    y, m, d = (int(given or usual) for given, usual in zip((year, month, day), _ANY_DATE, strict=True))
     m, d = (d, m) if m > 12 else (m, d)
+    y += 2000 if y < 100 else 0
     try:
-        return datetime.fromisoformat(
-            f"{y + 2000 * (y < 100):04}-{m:02}-{d:02}T{hour:02}:00{zone}"
-        ).timestamp()
+        return datetime.fromisoformat(f"{y:04}-{m:02}-{d:02}T{hour:02}:00{zone}").timestamp()
     except (ValueError, OverflowError, OSError):
         return None
 

@@ -10,6 +10,7 @@ _OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|(?:CUDA|MPS backend) out of memor
 _EXCEPTION = re.compile(
     r"[\s|]*(?:[\w.]{1,100}\.)?(?:[A-Z]\w{0,60})?(?:Error|Exception|KeyboardInterrupt)(?::|$)"
 )
+_OF_A_LAUNCHER = re.compile(r"ChildFailedError|CalledProcessError")
 
 
 def ending_in(line: str, *, in_traceback: bool) -> Event | None:
@@ -25,3 +26,9 @@ def ending_in(line: str, *, in_traceback: bool) -> Event | None:
     if raised and "KeyboardInterrupt" in line:
         return {"state": "stopped", "text": "Interrupted."}
     return {"state": "failed", "cause": "exception", "text": text} if raised else None
+
+
+def supersedes(ending: Event, earlier: Event | None) -> bool:
+    """A lack of memory causes further faults, and a launcher raises its own after any."""
+    cause = earlier.get("cause") if earlier else None
+    return cause is None or (cause != "oom" and not _OF_A_LAUNCHER.search(ending["text"]))

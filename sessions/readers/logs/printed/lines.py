@@ -5,7 +5,7 @@ import re
 from mltop.sessions.readers.logs.collector import Collector
 from mltop.sessions.readers.logs.printed.axis import Axis, TrainerSteps
 from mltop.sessions.readers.logs.printed.bars import Bar, MainBar, split_bar
-from mltop.sessions.readers.logs.printed.endings import ending_in
+from mltop.sessions.readers.logs.printed.endings import ending_in, supersedes
 from mltop.sessions.readers.logs.printed.gates import Gate, RankOrder
 from mltop.sessions.readers.logs.printed.grids import Boxes, Columns
 from mltop.sessions.readers.logs.printed.keras import KerasBars
@@ -215,8 +215,7 @@ class LineReader:
             self._redraws.release_if_settled()
             self._release_trainer(self._main.bar)
             self._in_traceback = False
-            # The first fault is the cause; launchers add their own after it.
-            if (self._out.ending or {}).get("cause") != "oom":
+            if supersedes(ending, self._out.ending):
                 self._out.ending = ending
             return True
         return False

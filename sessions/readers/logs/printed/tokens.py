@@ -22,6 +22,7 @@ _NUMBER = re.compile(
     )""",
     re.VERBOSE,
 )
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+(?:[eE][-+]?\d+)?)?")
 _TIME_OF_DAY = re.compile(r":\d\d:\d\d|\d{4}-\d\d-\d\d \d\d:\d\d")
 _LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING|WARN|CRITICAL|SUCCESS)\b")
 _RANK_WORDS = ("rank", "default", "gpu", "worker", "proc")
@@ -79,9 +80,7 @@ def split_numbers(text: str) -> tuple[str, list[str]]:
 def to_float(number: str) -> float | None:
     """None for a clock reading such as 1:02:03."""
     if "," in number:
-        whole, _, rest = number.partition(",")
-        thousands = len(rest.partition(".")[0]) % 4 == 3 and whole.lstrip("+-") != "0" and len(whole) <= 4
-        number = number.replace(",", "" if thousands else ".")
+        number = number.replace(",", "" if _THOUSANDS.fullmatch(number) else ".")
     try:
         return float(number)
     except ValueError:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,8 +10,11 @@ import orjson
 
 from mltop.sessions.errors import InputError
 from mltop.sessions.format.events import MAX_LINE_BYTES, plain
+from mltop.sessions.model.roles import EVAL_WORDS, words
 from mltop.sessions.readers.logs.collector import Collector
+from mltop.sessions.readers.logs.counting import MINOR_RANK, step_rank
 from mltop.sessions.readers.logs.following.decoding import Lines
+from mltop.sessions.readers.logs.printed.vocabulary import is_quality
 from mltop.sessions.readers.logs.structured.records import Record, Records
 from mltop.sessions.readers.textfiles import LENIENT
 
@@ -169,9 +172,9 @@ def _rows(document: Any) -> Iterator[Any]:
         yield from document
     elif isinstance(document, dict):
         lists = {key: one for key, one in document.items() if isinstance(one, list) and one}
-        if tables := [one for one in lists.values() if isinstance(one[0], dict)]:
-            for table in tables:
-                yield from table
+        if tables := {key: one for key, one in lists.items() if isinstance(one[0], dict)}:
+            for key, table in tables.items():
+                yield from _of_split(key, table)
         elif not lists and isinstance(document.get("history"), dict):
             yield from _rows({key: one for key, one in document["history"].items() if key != "history"})
         elif any("loss" in key.lower() for key in lists):  # Keras's history
@@ -179,12 +182,22 @@ def _rows(document: Any) -> Iterator[Any]:
                 yield {key: one[place] for key, one in lists.items() if place < len(one)}
 
 
+def _of_split(key: str, rows: list[Any]) -> Iterable[Any]:
+    """The rows of a list such as `val_history` may use the same names as those of training."""
+    split = next((word for word in words(key) if word in EVAL_WORDS), None)
+    return ({"split": split, **row} for row in rows if isinstance(row, dict)) if split else rows
+
+
 def _is_settings(found: Mapping[str, Any]) -> bool:
-    """A first line that describes the run."""
+    """A first line that describes the run. A record may repeat the seed or the batch size too."""
     keys = {key.lower() for key in found}
-    return bool(keys & {*_SETTINGS, "env_info", "seed", "batch_size"}) and not (
-        keys & {"step", "iter", "epoch"} or any("loss" in key for key in keys)
-    )
+    if keys.isdisjoint({*_SETTINGS, "env_info", "seed", "batch_size"}):
+        return False
+    names = [name.rpartition("/")[2] for name in flatten(found)]
+    ranks = {step_rank(name) for name in names} - {None}
+    # A lesser counter, such as `episode` or `steps`, may be a setting itself.
+    counted = bool(ranks - {MINOR_RANK}) or (bool(ranks) and any(map(is_quality, names)))
+    return not (counted or "epoch" in keys or any("loss" in key for key in keys))
 
 
 def _declare_settings(out: Collector, settings: Mapping[str, Any]) -> None:

@@ -10,7 +10,14 @@ from mltop.sessions.errors import InputError
 from mltop.sessions.format.events import MAX_SERIES
 from mltop.sessions.model.roles import EVAL_WORDS, is_eval, loss_rank, word_set
 from mltop.sessions.readers.logs.collector import Collector
-from mltop.sessions.readers.logs.counting import EPOCH_NAMES, TOTAL_STEP_NAMES, StepCounter, folded, step_rank
+from mltop.sessions.readers.logs.counting import (
+    EPOCH_NAMES,
+    MINOR_RANK,
+    TOTAL_STEP_NAMES,
+    StepCounter,
+    folded,
+    step_rank,
+)
 from mltop.sessions.readers.logs.outer import OuterLoops, outer_counter
 from mltop.sessions.readers.logs.quantities import find_stamp, parse_duration, stamp_seconds, unit_in_name
 
@@ -51,6 +58,8 @@ class Records:
         """That of training, within the fold."""
         self._reached: float | None = None
         """The same, or the epoch where there are no steps."""
+        self._listed_after: dict[str, float] = {}
+        """By split, the step of its last evaluation. Infinite if it counts batches instead."""
         self._step_keys: set[str] = set()
         self._first_epoch: float | None = None
         self._first_fold: dict[str, str] | None = None
@@ -59,7 +68,7 @@ class Records:
 
     def restart(self) -> None:
         self._step, self._elapsed, self._elapsed_before = None, 0.0, 0.0
-        self._restarted = True
+        self._restarted, self._listed_after = True, {}
 
     def add(self, records: Sequence[Record]) -> None:
         if self._time_is_clock is None:
@@ -78,7 +87,8 @@ class Records:
         evaluating = split in EVAL_WORDS
         has_folds = bool(keys.outer or self._first_fold)
         afresh = has_folds and self._begins_fold(record, keys, evaluating=evaluating)
-        self._reached = within = self._step_of(record, keys, evaluating=evaluating)
+        within = self._step_of(record, keys, split if evaluating else "")
+        self._reached = within if self._step is None else self._step
         step = None if within is None else within + self._outer.offset
         if afresh and step is not None:
             self._out.begin_afresh(self._outer.label, step)
@@ -112,19 +122,33 @@ class Records:
         leads = not evaluating if step is not None else self._step is None
         if not (leads and self._outer.begins_again(epoch, step, self._reached)):
             return False
-        self._counter = StepCounter()
+        self._counter, self._listed_after = StepCounter(), {}
         return True
 
-    def _step_of(self, record: Record, keys: _Keys, *, evaluating: bool) -> float | None:
+    def _step_of(self, record: Record, keys: _Keys, split: str) -> float | None:
+        """`split` is empty for training."""
         step, epoch = _counts(record, keys)
         if step is None:
             return epoch if self._step is None else self._step
-        if self._is_validation_by_epoch(record, keys) or (evaluating and step < (self._step or 0)):
+        if self._is_validation_by_epoch(record, keys):
             return self._step
+        if split and self._step is not None and step < self._step:
+            return self._evaluated_step(split, step, epoch)
         if keys.has_loss and self._step is None:
             self._step_keys = {key for key in record if step_rank(key) is not None}
         self._step = self._counter.count(step, epoch)
         return self._step
+
+    def _evaluated_step(self, split: str, step: float, epoch: float | None) -> float | None:
+        """An evaluation behind the training is either listed after it, or counts its own batches."""
+        if (offset := self._counter.offset_of_earlier(epoch)) is not None:
+            self._listed_after[split] = offset + step
+            return offset + step
+        # Batches come beside the current epoch, or give themselves away by starting again.
+        before = self._listed_after.get(split, -math.inf if epoch is None else math.inf)
+        own = self._counter.offset + step
+        self._listed_after[split] = own if own >= before else math.inf
+        return own if own >= before else self._step
 
     def _is_validation_by_epoch(self, record: Record, keys: _Keys) -> bool:
         """MMEngine's training rows have `iter` and `step`; its validation rows put the epoch in `step`."""
@@ -166,7 +190,7 @@ class Records:
         epoch, total = first(EPOCH_NAMES) or plain.get("epochs"), first(TOTAL_STEP_NAMES)
         time = first(_CLOCKS) or first(_ELAPSED) or (plain.get("time") if self._time_is_clock else None)
         name, value = first(_METRIC_NAMES), plain.get("value")
-        axes = {step or epoch, time, total, *(name for rank, _, name in counters if rank < 2)}
+        axes = {step or epoch, time, total, *(name for rank, _, name in counters if rank < MINOR_RANK)}
         metrics = tuple(name for name in names if name not in axes and folded(name) not in _NO_METRICS)
         for metric in metrics:
             if unit := unit_in_name(metric) or ("s" if metric == "time" and "datatime" in plain else ""):

@@ -278,3 +278,17 @@ def test_a_name_with_nested_brackets(log):
 def test_numbers_with_no_header_row_say_so(log, text):
     with pytest.raises(InputError, match="no header row"):
         log(text)
+
+
+@pytest.mark.parametrize(
+    ("printed", "value"),
+    [("1,250", 1250), ("1,250.5", 1250.5), ("0,125", 0.125), ("1234,125", 1234.125), ("1,250e-04", 1.25e-4)],
+)
+def test_a_comma_separates_thousands_only_where_it_can(log, printed, value):
+    assert points(log(f"step 1 loss=2.25 x={printed}\n"), "x") == [(1, value)]
+
+
+def test_a_launchers_error_does_not_hide_the_cause(log):
+    traceback = "Traceback (most recent call last):\n"
+    run = log(f"step 1 loss 2.50\n{traceback}ValueError: bad batch\n{traceback}errors.ChildFailedError:\n")
+    assert (run.state, run.detail) == ("failed", "ValueError: bad batch")

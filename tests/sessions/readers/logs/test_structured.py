@@ -79,6 +79,8 @@ def test_an_ambiguous_comma_is_named(log):
         ("time", ("2031-03-04 05:06:07", "2031-03-04 05:06:09", "2031-03-04 05:07:07"), [0, 2, 60]),
         ("elapsed_time", ("0:00:30", "1:00:00", "1 day, 0:00:01"), [30, 3600, 86401]),
         ("date", ("3/4/2031 11:59 PM", "March 5, 2031 0:00", "5 Mar 2031 00:00:30"), [0, 60, 90]),
+        ("date", ("Mar 5 2031 11:59", "Mar 5 2031 12:00", "Mar 5 2031 13:00"), [0, 60, 3660]),
+        ("date", ("5 May 2031 11:59 am", "5 May 2031 12:00 pm", "5 May 2031 1:00 pm"), [0, 60, 3660]),
         ("timestamp", (47000.5, 47000.75, 47001.5), [0, 21600, 86400]),
         ("time", (10, 21, 30), [10, 21, 30]),
         ("time", (0.5, 0.4, 0.6), None),
@@ -104,6 +106,35 @@ def test_axes(log):
 def test_a_split_column_separates_validation(log):
     run = log("step,split,loss\n1,train,2\n1,val,3\n")
     assert (points(run), run.role("eval_loss").last) == ([(1, 2)], 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        ("step,split,loss\n10,train,2\n30,train,1\n10,val,3\n20,val,3\n30,val,3\n", [10, 20, 30]),
+        ("epoch,step,split,loss\n1,9,train,2\n2,9,train,1\n1,9,val,3\n2,4,val,3\n2,9,val,3\n", [9, 13, 18]),
+        ("epoch,iter,mode,loss\n1,50,train,2\n1,7,val,3\n2,50,train,1\n2,7,val,3\n", [50, 100]),
+    ],
+    ids=["listed after training", "and by epoch", "counting its own batches"],
+)
+def test_the_steps_of_evaluations(log, text, steps):
+    assert points(log(text), "val/loss") == [(step, 3) for step in steps]
+
+
+@pytest.mark.parametrize("axis", ["step", "epoch"])
+def test_a_document_with_a_list_for_each_split(log, axis):
+    def rows(loss):
+        return [{axis: count, "loss": loss} for count in (1, 2)]
+
+    run = log(json.dumps({"train": rows(2.5), "val_history": rows(3.5)}, indent=1))
+    assert (points(run), points(run, "val/loss")) == ([(1, 2.5), (2, 2.5)], [(1, 3.5), (2, 3.5)])
+
+
+@pytest.mark.parametrize("counter", ["global_step", "iteration", "episode"])
+def test_records_that_repeat_a_setting_are_not_settings(log, counter):
+    lines = [{"seed": 1, "steps": 9}, *({"seed": 1, counter: count, "reward": 0.5} for count in (1, 2))]
+    run = log("".join(json.dumps(line) + "\n" for line in lines))
+    assert (points(run, "reward"), run.config) == ([(1, 0.5), (2, 0.5)], lines[0])
 
 
 def test_a_total_gives_an_eta(log):
