@@ -3,16 +3,17 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.events import Event
+from mltop.sessions.format.events import is_samples
 from mltop.sessions.format.layout import is_session
-from mltop.sessions.model.roles import EVAL_WORDS, TRAIN_WORDS, is_loss
+from mltop.sessions.model.roles import EVAL_WORDS, TRAIN_WORDS, is_loss, word_set, words
 from mltop.sessions.readers.logs.options import ReadOptions
+from mltop.sessions.readers.logs.printed.vocabulary import is_quality
 
 STATE = "trainer_state.json"
 MAX_DEPTH = 6
@@ -37,7 +38,9 @@ _PLAIN_NAME = re.compile(
 _NOT_RUNS = ("node_modules", "site-packages", "__pycache__", "venv")
 _MAX_LOOSE_FILES = 300
 _PEEK_BYTES = 2**19
-_with_metrics: set[Path] = set()
+_MAX_ENTRIES = 20_000  # a data set may be among the runs
+_ALSO_IN_DATA = word_set("score return top map")
+_with_metrics: set[tuple[Path, bool]] = set()
 
 
 def find_runs(folder: Path) -> list[Path]:
@@ -53,8 +56,9 @@ def find_runs(folder: Path) -> list[Path]:
             continue
         files, folders = _entries(here)
         logs = [path for path in files if _LOG_NAME.fullmatch(path.name)]
-        runs += filter(_holds_metrics, logs[:_MAX_LOOSE_FILES])
-        waiting += [(path, depth + 1) for path in folders if depth < MAX_DEPTH]
+        runs += [path for path in logs[:_MAX_LOOSE_FILES] if _holds_metrics(path, alone=False)]
+        if depth < MAX_DEPTH:
+            waiting += [(path, depth + 1) for path in folders if not _links_back(path, folder)]
     return sorted(runs, key=_natural)
 
 
@@ -79,11 +83,12 @@ def event_files(folder: Path) -> list[tuple[Path, str]]:
 
 
 def state_files(folder: Path) -> list[Path]:
-    return [path for path in (folder / STATE, *folder.glob(f"checkpoint-*/{STATE}")) if os.path.isfile(path)]  # noqa: PTH113 - Path's raises where there is no permission
+    paths = (folder / STATE, *folder.glob(f"checkpoint-*/{STATE}"))
+    return list(filter(os.path.isfile, paths))  # Path.is_file raises where there is no permission
 
 
 def record_file(folder: Path) -> Path | None:
-    return next((folder / name for name in _RECORDS if _holds_metrics(folder / name)), None)
+    return next((folder / name for name in _RECORDS if _holds_metrics(folder / name, alone=True)), None)
 
 
 def run_name(path: Path) -> str:
@@ -99,10 +104,8 @@ def run_name(path: Path) -> str:
 def last_written(path: Path) -> float | None:
     """Wall time. Appending to a file does not change its folder's own."""
     with suppress(OSError):
-        files = (
-            [path, *_entries(path)[0], *(file for file, _ in event_files(path))] if path.is_dir() else [path]
-        )
-        return max(file.stat().st_mtime for file in files)
+        inside = [*_entries(path)[0], *(file for file, _ in event_files(path))] if path.is_dir() else []
+        return max(file.stat().st_mtime for file in (path, *inside))
     return None
 
 
@@ -110,15 +113,22 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
     files: list[Path] = []
     folders: list[Path] = []
     with suppress(OSError), os.scandir(folder) as entries:
-        for entry, _ in zip(entries, range(20_000), strict=False):  # a data set may be among the runs
+        for entry in islice(entries, _MAX_ENTRIES):
             if entry.is_file():
                 files.append(folder / entry.name)
             elif entry.is_dir() and not entry.name.startswith(".") and entry.name not in _NOT_RUNS:
-                is_loop = entry.is_symlink() and Path(entry.path).resolve().is_relative_to(
-                    folder.resolve().parent
-                )
-                folders += [] if is_loop else [folder / entry.name]
+                path = folder / entry.name
+                if not (entry.is_symlink() and _links_back(path, folder)):
+                    folders.append(path)
     return sorted(files), sorted(folders)
+
+
+def _links_back(path: Path, searched: Path) -> bool:
+    """Whether it is a link into the folder that is searched, as `latest` is, or to one above it."""
+    if not os.path.islink(path):  # noqa: PTH114 - Path's raises where there is no permission
+        return False
+    target, searched = path.resolve(), searched.resolve()
+    return target.is_relative_to(searched) or searched.is_relative_to(target)
 
 
 def _has_events(folder: Path) -> bool:
@@ -134,29 +144,42 @@ def _natural(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
 
 
-def _holds_metrics(path: Path) -> bool:
+def _holds_metrics(path: Path, *, alone: bool) -> bool:
+    """To stand `alone` for its folder, and so hide the other files, it must have steps or a loss."""
     try:
         status = path.stat()
     except OSError:
         return False
-    if path not in _with_metrics and path.is_file() and _peek(path, status.st_size, status.st_mtime):
-        _with_metrics.add(path)
-    return path in _with_metrics
+    key = (path, alone)
+    if key not in _with_metrics and path.is_file() and _peek(*key, status.st_size, status.st_mtime):
+        _with_metrics.add(key)
+    return key in _with_metrics
 
 
 @lru_cache(maxsize=8192)
-def _peek(path: Path, size_bytes: int, modified: float) -> bool:
-    """Whether the file's beginning has steps or a loss, as a table of data would not."""
+def _peek(path: Path, alone: bool, size_bytes: int, modified: float) -> bool:
+    """Whether the file begins as a log does, and a table of data or a note would not.
+
+    The size and the time are here for the cache, which must miss once the file has changed.
+    """
+    from mltop.sessions.readers.logs.files import FileFeed
+    from mltop.sessions.readers.logs.formats import PRINTED
+
+    feed = FileFeed(path, follow=False, options=ReadOptions())
+    seen: set[str] = set()
     with suppress(OSError, MltopError):
-        return any(
-            event["step"] is not None or any(map(is_loss, event["values"])) for event in _first_samples(path)
-        )
+        while not feed.ended and feed.tail.offset < _PEEK_BYTES:
+            for event in filter(is_samples, feed.read()):
+                if event["step"] is not None or any(map(is_loss, event["values"])):
+                    return True
+                repeated = () if alone else seen.intersection(event["values"])
+                if repeated and (feed.format == PRINTED or any(map(_is_result, repeated))):
+                    return True
+                seen.update(event["values"])
     return False
 
 
-def _first_samples(path: Path) -> Iterator[Event]:
-    from mltop.sessions.readers.logs.files import FileFeed
-
-    feed = FileFeed(path, follow=False, options=ReadOptions())
-    while not feed.ended and feed.tail.offset < _PEEK_BYTES:
-        yield from (event for event in feed.read() if "kind" not in event)
+@lru_cache(maxsize=1024)
+def _is_result(name: str) -> bool:
+    """Such as an accuracy or a reward."""
+    return is_quality(name) and _ALSO_IN_DATA.isdisjoint(words(name))

@@ -64,6 +64,25 @@ def test_runs_are_found_and_data_is_not(tmp_path):
         read(tmp_path)
 
 
+def test_logs_with_neither_steps_nor_a_loss_are_found(tmp_path):
+    logs = [
+        put(tmp_path / "agent.jsonl", '{"reward": 1.5}\n{"reward": 2.5}\n'),
+        put(tmp_path / "results.csv", "accuracy,lr\n0.5,0.1\n0.75,0.1\n"),
+        put(tmp_path / "serve.log", "".join(f"latency: 0.2{n}5 s, queue: 1.{n}5\n" for n in range(20))),
+    ]
+    put(tmp_path / "notes.txt", "Accuracy: 0.913\n")
+    put(tmp_path / "reviews.csv", "length,score\n3,0.5\n4,0.75\n")
+    assert find_runs(tmp_path) == logs
+
+
+def test_a_linked_run_is_found_once(tmp_path):
+    run = put(tmp_path / "all/a/metrics.csv", "step,loss\n1,2\n").parent
+    (chosen := tmp_path / "chosen").mkdir()
+    (chosen / "best").symlink_to(run)
+    (chosen / "up").symlink_to(tmp_path)
+    assert (find_runs(chosen), find_runs(tmp_path)) == ([chosen / "best"], [run])
+
+
 def test_a_folder_with_one_log_is_that_log(tmp_path):
     put(tmp_path / "deep/train.log", "step 1 loss 2.50\n")
     assert points(read(tmp_path)) == [(1, 2.5)]
