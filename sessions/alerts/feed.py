@@ -20,7 +20,9 @@ class AlertingFeed:
         self.feed = feed
         self._monitor = Monitor(rules)
         self._clock = clock
-        self._caught_up = False
+        self._caught_up = self._has_samples = False
+        self._rules_checked: set[bool] = set()
+        """Whether the log was growing, at each check so far."""
         self._last_arrival: float | None = None
         """When data last came while we watched. A log that never grows is finished, not stalled."""
         self._arrivals = Stall()
@@ -32,12 +34,16 @@ class AlertingFeed:
     def read(self) -> list[Event]:
         events = self.feed.read()
         alerts = self._monitor.feed(events)
-        if self._caught_up and any(map(is_samples, events)):
+        has_samples = any(map(is_samples, events))
+        self._has_samples |= has_samples
+        if self._caught_up and has_samples:
             self._last_arrival = self._clock()
             self._arrivals.sign(self._last_arrival)
         elif self._last_arrival is not None and self._monitor.expects_data:
             alerts += self._stalls(self._clock() - self._last_arrival)
         self._caught_up = self._caught_up or self.feed.status().loaded >= 1
+        if self._caught_up and self._has_samples:
+            alerts += self._check_rules()
         return [*events, *alerts] if alerts else events
 
     def status(self) -> FeedStatus:
@@ -45,6 +51,14 @@ class AlertingFeed:
 
     def read_output(self, start: int, end: int) -> bytes:
         return self.feed.read_output(start, end)
+
+    def _check_rules(self) -> list[Event]:
+        """A log that is growing may yet get the series that a rule names, so only a misspelling is told."""
+        growing = self._last_arrival is not None and self._monitor.expects_data
+        if growing in self._rules_checked:
+            return []
+        self._rules_checked.add(growing)
+        return self._monitor.warn_of_idle_rules(None, misspelt_only=growing)
 
     def _stalls(self, silence_s: float) -> list[Event]:
         # Writers flush in bursts, so a stall must be one by the cadence of arrivals too.

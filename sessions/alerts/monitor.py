@@ -81,6 +81,16 @@ class Monitor:
         stalls = [self._at_step(alert, self.step) for alert in self._stall.tick(now)]
         return [*stalls, *self._deadline.tick(now, self.step, self._facts), *self._check_spelling(now)]
 
+    def warn_of_idle_rules(self, now: float | None, *, misspelt_only: bool) -> list[Event]:
+        """A `warning` for each rule that fits no series so far, unless one was given.
+
+        A rule that resembles no name may only be waiting for the first evaluation.
+        """
+        idle = self._watchlist.idle_rules()
+        if misspelt_only:
+            idle = {rule: near for rule, near in idle.items() if near}
+        return self._warn_of(idle, "No series fits --alert {!r} yet.", now)
+
     def finish(self, now: float) -> list[Event]:
         """Call it when the run ends: a `warning` for each rule that never applied, unless one was given."""
         return self._warn_of(self._watchlist.idle_rules(), "No series ever fitted --alert {!r}.", now)
@@ -184,11 +194,9 @@ class Monitor:
         if self._spelling_checked or now < self._watchlist.began + _SPELLING_CHECK_S:
             return []
         self._spelling_checked = True
-        # A rule that resembles nothing may be waiting for the first evaluation.
-        near = {rule: name for rule, name in self._watchlist.idle_rules().items() if name}
-        return self._warn_of(near, "No series fits --alert {!r} yet.", now)
+        return self.warn_of_idle_rules(now, misspelt_only=True)
 
-    def _warn_of(self, rules: Mapping[str, str | None], sentence: str, now: float) -> list[Event]:
+    def _warn_of(self, rules: Mapping[str, str | None], sentence: str, now: float | None) -> list[Event]:
         texts = [
             sentence.format(rule) + (f" Did you mean {name!r}?" if name else "")
             for rule, name in rules.items()

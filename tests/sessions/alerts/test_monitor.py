@@ -162,3 +162,16 @@ def test_a_followed_log_stalls_only_if_it_was_seen_to_grow(tmp_path, timed):
         wait_for(lambda step=step: source.poll().steps.step[-1] == step)
     now += 100
     assert [(one["kind"], one["step"]) for one in source.poll().alerts] == [("nonfinite", 5), ("stall", 29)]
+
+
+@pytest.mark.parametrize("growing", [False, True])
+def test_a_watched_log_warns_once_of_a_rule_that_fits_nothing(tmp_path, growing):
+    (path := tmp_path / "log").touch()
+    source = Source(AlertingFeed(open_log(path), ["los > 1", "acc > 1", "loss > 9"]))
+    if growing:
+        source.poll()
+    path.write_text("step 1 loss 2.50\n")
+    wait_for(lambda: source.poll().series and source.poll().loaded >= 1)
+    expected = ["No series fits --alert 'los > 1' yet. Did you mean 'loss'?"]
+    expected += [] if growing else ["No series fits --alert 'acc > 1' yet."]
+    assert [one["text"] for one in source.poll().events if one["kind"] == "warning"] == expected
