@@ -25,6 +25,10 @@ class Model:
     problem: Ending | None = None
     """Why it cannot be measured."""
 
+    def provenance(self) -> dict[str, Any]:
+        """What the session's environment keeps of it, under `models`."""
+        return {key: getattr(self, key) for key in ("source", "revision", "folder", "backend")}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Round:
@@ -67,13 +71,14 @@ class Job:
         return f"{self.model.label} · {round.key} · pass {self.pass_number}"
 
     def row(self, round: Round, status: str, **fields: Any) -> dict[str, Any]:
-        identity = {"key": self.key(round), "model": self.model.label, "round": round.key}
-        provenance = {"backend": self.model.backend, "fingerprint": self.fingerprint}
         return {
-            **identity,
+            "key": self.key(round),
+            "model": self.model.label,
+            "round": round.key,
             "pass": self.pass_number,
             "status": status,
             **round.fields,
             **fields,
-            **provenance,
+            "backend": self.model.backend,
+            "fingerprint": self.fingerprint,
         }

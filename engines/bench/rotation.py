@@ -10,14 +10,15 @@ from pathlib import Path
 
 from mltop.engines.bench.config import BenchConfig
 from mltop.engines.bench.jobs import Job, Model, Round
+from mltop.engines.running import run_unless_stopped
 from mltop.sessions.model.facts import Row
 from mltop.sessions.recorder.tasks import Ending, Runner, Task
-from mltop.sessions.reporting.controls import Stopped
 
 # These change how many rows there are, or where they go, but no row's figures.
 _INCIDENTAL = ("models", "variants", "passes", "cooldown", "output_dir", "baseline", "min_cosine")
 _CRASHES = [128 + number for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)]
 _MACHINE = ("platform", "cpu", "cores", "memory_bytes", "gpus")
+_PAST_AN_OOM_ROW = "larger than an oom row"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,11 @@ class Benchmark:
     """Is given all the rows so far, to work out what depends on several models."""
     inputs: str = ""
     """A digest of any files that the config names, so that a resume notices a change in them."""
+
+
+def lacked_memory(row: Row) -> bool:
+    """It ran out of memory, or was skipped because a smaller round had."""
+    return row["status"] == "oom" or row.get("reason") == _PAST_AN_OOM_ROW
 
 
 class Rotation:
@@ -64,9 +70,10 @@ class Rotation:
     def run(self) -> Ending:
         """The run fails only if no model came through. Raises Stopped on a stop."""
         self._describe_models()
-        problems = [job.model.problem for job in self.jobs]
-        if problems[0] and all(problem == problems[0] for problem in problems):
-            return problems[0]
+        # A fault that all share needs no rows to tell it. But a lack of memory is a finding.
+        problem = self.jobs[0].model.problem
+        if problem and problem.cause != "oom" and all(job.model.problem == problem for job in self.jobs):
+            return problem
         # The count begins with the first sample, or the first load would make the ETA absurd.
         self._runner.report.progress(None, None)
         self._reuse_finished_rows()
@@ -83,13 +90,7 @@ class Rotation:
         return ending
 
     def _describe_models(self) -> None:
-        found = {
-            job.model.label: {
-                key: getattr(job.model, key) for key in ("source", "revision", "folder", "backend")
-            }
-            for job in self.jobs
-            if not job.model.problem
-        }
+        found = {job.model.label: job.model.provenance() for job in self.jobs if not job.model.problem}
         self._runner.report.describe(environment={"models": found})
 
     def _fingerprint(self, model: Model) -> str:
@@ -113,9 +114,8 @@ class Rotation:
         if self._rows:
             self._runner.report.note(f"Finished rows that are kept: {len(self._rows)}.")
         if stale:
-            self._runner.report.note(
-                f"Rows to measure again, as the config, model or machine changed: {stale}."
-            )
+            text = f"Rows to measure again, as the config, model or machine changed: {stale}."
+            self._runner.report.note(text)
 
     def _rule_out_the_impossible(self) -> None:
         for job in (job for job in self.jobs if job.pass_number == 1):
@@ -126,9 +126,8 @@ class Rotation:
             rounds = self._rounds[model.label].values()
             for round in (one for one in rounds if limit and one.positions > limit):
                 self._rule_out(job, round, "skipped", f"past the model's limit of {limit} positions")
-                text = (
-                    f"{model.label}: {round.key} needs {round.positions} positions, but its limit is {limit}."
-                )
+                needs = f"{round.key} needs {round.positions} positions"
+                text = f"{model.label}: {needs}, but its limit is {limit}."
                 self._failures[model.label] = Ending("failed", "input", f"{text} Choose a shorter length.")
                 self._runner.report.warn(f"{text} It is skipped.")
             if any(not limit or one.positions <= limit for one in rounds):
@@ -144,10 +143,9 @@ class Rotation:
         before = {row.get("key"): row for row in self._runner.facts.results}
         self._runner.report.phase("load", job.model.label)
         arguments, log = (self._config.for_model(job.model), job), self._benchmark.log_copy(job.model)
+        task = Task(self._benchmark.entry, arguments, self._config.python, log_copy=log)
         try:
-            ending = self._runner.run(
-                Task(self._benchmark.entry, arguments, self._config.python, log_copy=log)
-            )
+            ending = run_unless_stopped(self._runner, task)
         finally:
             after = {row.get("key"): row for row in self._runner.facts.results}
             for one in job.rounds:
@@ -155,8 +153,6 @@ class Rotation:
                     self._rows[key] = after[key]
                     self._measured_cost += one.cost
         self._measured_cost += self._benchmark.setup_cost
-        if ending.state == "stopped":
-            raise Stopped
         if self._pending(job):
             self._account_for(job, ending)
 
@@ -196,17 +192,15 @@ class Rotation:
             elif round is culprit:
                 self._rule_out(job, round, "oom", "out of memory")
             else:
-                self._rule_out(job, round, "skipped", "larger than an oom row")
+                self._rule_out(job, round, "skipped", _PAST_AN_OOM_ROW)
         self._failures.setdefault(label, ending)
 
     def _fail_model(self, job: Job, ending: Ending) -> None:
         self._note_failure(job.model, ending)
         status, reason = "failed", ending.text
         if ending.cause == "oom":
-            status, reason = (
-                "oom",
-                "while loading" if self._runner.facts.phase == "load" else "before the rounds",
-            )
+            status = "oom"
+            reason = "while loading" if self._runner.facts.phase == "load" else "before the rounds"
         for round in self._rounds[job.model.label].values():
             self._rule_out(job, round, status, reason)
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mltop.engines.running import run_unless_stopped
 from mltop.sessions.errors import InputError, MltopError
 from mltop.sessions.recorder.tasks import Runner, Task
-from mltop.sessions.reporting.controls import Stopped
 
 _HUB_ID = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
@@ -61,11 +61,8 @@ def fetch(
     check_source(source)
     if _is_on_disk(source):
         return Fetched(Path(source).absolute(), folder_revision(Path(source)))
-    ending = runner.run(
-        Task("mltop.engines.catalogue.download:download", (source, remote_code, weights_file))
-    )
-    if ending.state == "stopped":
-        raise Stopped
+    task = Task("mltop.engines.catalogue.download:download", (source, remote_code, weights_file))
+    ending = run_unless_stopped(runner, task)
     if ending.state == "failed":
         raise (InputError if ending.cause == "input" else MltopError)(ending.text)
     folder = Path(ending.value)

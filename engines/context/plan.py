@@ -14,8 +14,8 @@ from mltop.engines.context.allocation import allocate, check_fits, read_allocati
 from mltop.engines.context.config import DEFAULT_AVERAGE_BITS, ContextConfig
 from mltop.engines.context.layout import Allocation, CacheShape, average_bits
 from mltop.engines.context.rounds import context_rounds, packed_only
+from mltop.engines.running import run_unless_stopped
 from mltop.sessions.recorder.tasks import Ending, Runner, Task
-from mltop.sessions.reporting.controls import Stopped
 
 _SERIES = {"prefill": "s", "token_time": "s", "decode_rate": "tokens/s"}
 _UNITS = {f"{kind}/{name}": unit for kind in ("plain", "packed") for name, unit in _SERIES.items()}
@@ -44,11 +44,13 @@ def plan(runner: Runner, config: ContextConfig) -> Ending:
     try:
         ending = rotation.run()
     finally:
-        reach = results.reach(rotation.rows())
+        rows = rotation.rows()
+        reach = results.reach(rows)
         if reach["packed_context"]:
             runner.report.table("Reach", results.REACH_TABLE, [reach])
-        summary = results.long_context_results(model.source, rotation.rows())
-        write_report(runner, config, "long_context_results.json", json_text(summary))
+        if rows:
+            summary = results.long_context_results(model.source, rows)
+            write_report(runner, config, "long_context_results.json", json_text(summary))
     # That only the packed cache fits is a finding, not a failure.
     return Ending() if ending.cause == "oom" and reach["packed_context"] else ending
 
@@ -60,7 +62,9 @@ def _settle_bits(
     ending = _survey(runner, config, model, config.calibrates)
     if ending.state == "failed":
         # Rows that ran out of memory still say how large their cache would have been.
-        found = ending.cause == "oom" and config.calibrates and _survey(runner, config, model, False).value
+        found = None
+        if ending.cause == "oom" and config.calibrates:
+            found = _survey(runner, config, model, calibrate=False).value
         return replace(model, problem=ending), CacheShape(**found["shape"]) if found else None, None
     shape = CacheShape(**ending.value["shape"])
     if config.kv_bits:
@@ -74,9 +78,5 @@ def _settle_bits(
 
 
 def _survey(runner: Runner, config: ContextConfig, model: Model, calibrate: bool) -> Ending:
-    ending = runner.run(
-        Task("mltop.engines.context.survey:survey", (config, model, calibrate), config.python)
-    )
-    if ending.state == "stopped":
-        raise Stopped
-    return ending
+    task = Task("mltop.engines.context.survey:survey", (config, model, calibrate), config.python)
+    return run_unless_stopped(runner, task)

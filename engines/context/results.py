@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from mltop.engines.bench.rotation import lacked_memory
 from mltop.sessions.model.facts import Row
 from mltop.sessions.model.table import Column, TableSpec
 
@@ -66,8 +67,7 @@ def _result(passes: Sequence[Row]) -> dict[str, Any]:
         return fmean(values) / unit if values else None
 
     statuses = {row["status"] for row in passes}
-    # By the reason and not the status, so that a round skipped after a smaller one's failure counts too.
-    out_of_memory = "OOM" if any("out of memory" in row.get("reason", "") for row in passes) else None
+    out_of_memory = "OOM" if any(map(lacked_memory, passes)) else None
     result = {
         "context_len": passes[0]["context"],
         "peak_memory_gb": mean("peak_memory_bytes", 1e9) or out_of_memory,

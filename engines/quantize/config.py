@@ -42,11 +42,14 @@ class QuantizeConfig(Config):
         if self.method == "awq" and self.bits != 4:
             raise InputError(f"--method awq makes only 4 bits, not {self.bits}. Try --method mlx.")
         if self.method == "mlx" and (self.calibration or self.calibration_tokens):
-            raise InputError(
-                "--method mlx rounds each weight to the nearest code, and takes no --calibration."
-            )
+            raise InputError("--method mlx rounds to the nearest code, and takes no --calibration.")
         if self.method == "mlx" and self.group_size not in (None, *GROUP_SIZES):
             raise InputError(f"--method mlx takes a --group-size of 32, 64 or 128, not {self.group_size}.")
+
+    @property
+    def backend(self) -> str:
+        """What runs the original and the result."""
+        return "mlx" if self.method == "mlx" else "torch"
 
     def check_inputs(self) -> None:
         if not self.model:

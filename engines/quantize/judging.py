@@ -17,7 +17,7 @@ _TOKENS_ON_MLX_CPU = 96  # where it takes a sixth of a second for each
 
 def score(report: Reporter, config: QuantizeConfig, folder: Path, embeds: bool) -> dict[str, Any]:
     """A language model's `perplexity`, or the `vectors` of an embedding model."""
-    backend = open_backend("mlx" if config.method == "mlx" else "torch", report, config)
+    backend = open_backend(config.backend, report, config)
     options = LoadOptions(trust_remote_code=config.trust_remote_code)
     slow = config.method == "mlx" and "cpu" in backend.device.name.lower()
     tokens = config.perplexity_tokens or (_TOKENS_ON_MLX_CPU if slow else _TOKENS)

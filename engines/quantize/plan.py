@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from mltop.engines.backends import checkpoint
+from mltop.engines.bench.jobs import Model
 from mltop.engines.bench.reports import json_text, write_report
 from mltop.engines.catalogue.describe import describe
 from mltop.engines.catalogue.fetch import fetch, split_label
 from mltop.engines.quantize.config import QuantizeConfig
 from mltop.engines.quantize.output import check_output, staging
+from mltop.engines.running import run_unless_stopped
 from mltop.sessions.errors import InputError
 from mltop.sessions.model.table import Column, TableSpec
 from mltop.sessions.recorder.tasks import Ending, Runner, Task
-from mltop.sessions.reporting.controls import Stopped
 from mltop.sessions.text import number
 
 LEAST_COSINE = 0.8
@@ -49,7 +50,7 @@ class _Failed(Exception):
 def plan(runner: Runner, config: QuantizeConfig) -> Ending:
     runner.report.describe(table=TABLE)
     label, source = split_label(config.model)
-    folder, output = _original(runner, config, source), Path(config.output)
+    folder, output = _original(runner, config, label, source), Path(config.output)
     original = describe(folder)
     # A bit more for the scales; and a fifth of the weights, such as the embeddings, may stay at 16 bits.
     check_output(output, (original.parameters or 0) * (0.8 * (config.bits + 1) + 0.2 * 16) / 8)
@@ -72,12 +73,15 @@ def plan(runner: Runner, config: QuantizeConfig) -> Ending:
     return ending
 
 
-def _original(runner: Runner, config: QuantizeConfig, source: str) -> Path:
+def _original(runner: Runner, config: QuantizeConfig, label: str, source: str) -> Path:
     found = fetch(runner, source, remote_code=config.trust_remote_code)
     checkpoint.verify(found.folder)
     if method := checkpoint.quantisation_method(found.folder):
         raise InputError(f"{source} is already quantised ({method}). Name the original model.")
-    runner.report.describe(environment={"models": {source: found.revision}})
+    model = Model(
+        label=label, source=source, folder=found.folder, revision=found.revision, backend=config.backend
+    )
+    runner.report.describe(environment={"models": {label: model.provenance()}})
     return found.folder
 
 
@@ -135,9 +139,8 @@ def _run(runner: Runner, entry: str, config: QuantizeConfig, *arguments: Any) ->
     environment = {"TQDM_DISABLE": "1"}  # AutoAWQ would draw a bar for every block
     if config.device == "cpu":
         environment["CUDA_VISIBLE_DEVICES"] = ""  # and move each to a GPU, if it saw one
-    ending = runner.run(Task(f"{__package__}.{entry}", (config, *arguments), config.python, environment))
-    if ending.state == "stopped":
-        raise Stopped
+    task = Task(f"{__package__}.{entry}", (config, *arguments), config.python, environment)
+    ending = run_unless_stopped(runner, task)
     if ending.state == "failed":
         raise _Failed(ending)
     return dict(ending.value)

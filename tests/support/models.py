@@ -2,11 +2,13 @@
 
 import atexit
 import json
+import math
 import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
 
+from mltop.engines.backends.checkpoint import read_header
 from mltop.engines.bench.texts import calibration_text
 
 VOCABULARY = 512
@@ -43,6 +45,22 @@ def shared_model(architecture="llama", **options):
     root = tempfile.mkdtemp(prefix="mltop-models-")
     atexit.register(shutil.rmtree, root, ignore_errors=True)
     return tiny_model(Path(root, f"tiny-{architecture}"), architecture, **options)
+
+
+def oversized_model(folder):
+    """Its embeddings take 1 GiB in bfloat16. The checkpoint is a sparse file of zeros."""
+    path = tiny_model(folder, tie_word_embeddings=True) / "model.safetensors"
+    edit_config(folder, vocab_size=2**23)
+    header, end = read_header(path), 0
+    header["model.embed_tokens.weight"]["shape"] = [2**23, SHAPE["hidden_size"]]
+    for entry in (entry for key, entry in header.items() if key != "__metadata__"):
+        start, end = end, end + 2 * math.prod(entry["shape"])
+        entry |= {"dtype": "BF16", "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+    return Path(folder)
 
 
 def edit_config(folder, **changes):

@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
+from mltop.engines.context.results import long_context_results
 from tests.support.caches import cache_heavy_model
 from tests.support.commands import export, mltop
-from tests.support.models import edit_config, shared_model
+from tests.support.models import edit_config, oversized_model, shared_model
 
 BRIEF = ("--repeats", 1, "--warmup", 0, "--generate", 2, "--threads", 1, "--device", "cpu")
 REPORT_KEYS = {
@@ -64,15 +65,33 @@ def test_an_allocation_file_sets_the_bits_and_must_fit(tmp_path):
 def test_the_packed_cache_goes_on_when_the_plain_one_runs_out_of_memory(tmp_path):
     options = ("--kv-bits", 2, "--memory-limit", "1G", "--chunk-size", 64, "--output-dir", tmp_path)
     done = context(cache_heavy_model(tmp_path / "model"), "--contexts", "16,768", *options)
-    assert [(row["status"], row["packed_status"]) for row in export()["results"]] == [
-        ("ok", "ok"),
-        ("oom", "ok"),
-    ]
+    statuses = [(row["status"], row["packed_status"]) for row in export()["results"]]
+    assert statuses == [("ok", "ok"), ("oom", "ok")]
     assert "48×" in done.stdout
     _, long = report(tmp_path)["results"]
     assert (long["peak_memory_gb"], long["prefill_ms"], long["fp16_mb"]) == ("OOM", None, 768 * 2**19 / 1e6)
     assert long["packed_prefill_ms"] > 0
     assert "plain cache" in long["note"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is chosen for RLIMIT_DATA")
+@pytest.mark.parametrize("bits", [("--kv-bits", 4), ("--average-bits", 6)], ids=["uniform", "calibrated"])
+def test_a_model_too_large_to_load_still_gets_its_rows(tmp_path, bits):
+    options = ("--contexts", "64,128", "--memory-limit", "1G", "--output-dir", tmp_path)
+    context(oversized_model(tmp_path / "model"), *bits, *options, code=1)
+    assert [row["status"] for row in export()["results"]] == ["oom", "oom"]
+    written = [(one["peak_memory_gb"], one["fp16_mb"]) for one in report(tmp_path)["results"]]
+    assert written == [("OOM", 64 * 256 / 1e6), ("OOM", 128 * 256 / 1e6)]
+
+
+def test_only_a_round_skipped_for_memory_reads_as_oom():
+    rows = [
+        {"context": 1, "status": "oom", "reason": "out of memory"},
+        {"context": 2, "status": "skipped", "reason": "larger than an oom row"},
+        {"context": 3, "status": "skipped", "reason": "past the model's limit of 2 positions"},
+    ]
+    written = long_context_results("model", rows)["results"]
+    assert [one["peak_memory_gb"] for one in written] == ["OOM", "OOM", None]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,9 @@ def test_awq_on_a_cpu_keeps_the_models_quality(trained, tmp_path):
 
 def test_mlx_keeps_a_sound_result_and_no_ruined_one(trained, tmp_path):
     mltop("quantize", trained, "--method", "mlx", "--bits", 8, "--output", tmp_path / "q8", *SCORED)
-    assert export()["results"][0]["perplexity_ratio"] == pytest.approx(1, abs=0.1)
+    session = export()
+    assert session["results"][0]["perplexity_ratio"] == pytest.approx(1, abs=0.1)
+    assert session["environment"]["models"]["trained"]["source"] == str(trained)
     assert json.loads((tmp_path / "q8" / "config.json").read_text())["quantization"]["bits"] == 8
 
     done = mltop(
@@ -98,10 +100,7 @@ def test_a_file_that_appears_during_the_run_is_not_replaced(tmp_path):
 
 
 def test_the_group_is_the_largest_that_fits():
-    assert [fitting_group_size(widths, None) for widths in ({4096, 14336}, {576, 1536}, {96})] == [
-        128,
-        64,
-        32,
-    ]
+    chosen = [fitting_group_size(widths, None) for widths in ({4096, 14336}, {576, 1536}, {96})]
+    assert chosen == [128, 64, 32]
     with pytest.raises(InputError, match=r"Groups of 128 do not divide.*576 and 1536"):
         fitting_group_size({576, 1536}, 128)
