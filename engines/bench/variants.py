@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,10 +17,10 @@ from mltop.engines.catalogue.describe import describe
 from mltop.engines.catalogue.fetch import label_models
 from mltop.engines.extras import require
 from mltop.engines.options import option
+from mltop.engines.running import run_unless_stopped
 from mltop.sessions.errors import InputError, is_disk_full
 from mltop.sessions.paths import cache_dir
 from mltop.sessions.recorder.tasks import Ending, Runner, Task
-from mltop.sessions.reporting.controls import Stopped
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.text import size
 
@@ -55,10 +54,8 @@ class VariantsConfig(BenchConfig):
 
     def labels(self) -> list[str]:
         """Of all that is measured."""
-        models = list(label_models(self.models))
-        return [
-            self.variant_label(model, one) for model in models for one in dict.fromkeys(self.variants)
-        ] or models
+        models, variants = list(label_models(self.models)), dict.fromkeys(self.variants)
+        return [self.variant_label(model, one) for model in models for one in variants] or models
 
     def variant_label(self, model: str, variant: str) -> str:
         return variant if len(self.models) == 1 else f"{model}-{variant}"
@@ -87,16 +84,17 @@ def _variant(runner: Runner, config: VariantsConfig, model: Model, variant: str)
         text = f"{model.source} is already quantised ({method}). Give --variants the original model."
         return replace(model, problem=Ending("failed", "input", text))
     digest = hashlib.sha256(f"{model.source}@{model.revision}".encode()).hexdigest()[:12]
-    target = (
-        cache_dir() / "variants" / f"{Path(model.source).name[:80]}-{digest}" / f"{model.backend}-{variant}"
-    )
+    builds = cache_dir() / "variants" / f"{Path(model.source).name[:80]}-{digest}"
+    target = builds / f"{model.backend}-{variant}"
     if not _is_whole(target):
         runner.report.phase("prepare", f"building {label}")
-        ending = runner.run(
-            Task(f"{__name__}:build", (model, target, config.trust_remote_code), config.python)
-        )
-        if ending.state == "stopped":
-            raise Stopped
+        scratch = builds / f".building-{variant}-{runner.facts.id}"
+        task = Task(f"{__name__}:build", (model, scratch, target, config.trust_remote_code), config.python)
+        try:
+            ending = run_unless_stopped(runner, task)
+        finally:
+            # A stop or a lack of memory kills the builder, which so cannot clear up after itself.
+            shutil.rmtree(scratch, ignore_errors=True)
         if ending.state == "failed":
             return replace(model, problem=ending)
     return replace(model, folder=target)
@@ -110,7 +108,7 @@ def _is_whole(folder: Path) -> bool:
     return True
 
 
-def build(report: Reporter, model: Model, target: Path, trust_remote_code: bool) -> None:
+def build(report: Reporter, model: Model, scratch: Path, target: Path, trust_remote_code: bool) -> None:
     """Runs in an engine process. The build appears whole or not at all."""
     require([BACKENDS[model.backend][0]])
     variant = str(model.variant)
@@ -119,12 +117,11 @@ def build(report: Reporter, model: Model, target: Path, trust_remote_code: bool)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         _check_room(model, target.parent, bits + 1 if bits else int(variant[2:]))
-        with tempfile.TemporaryDirectory(prefix=".building-", dir=target.parent) as scratch:
-            writer = resolve_name(f"mltop.engines.backends.{model.backend}.building:build")
-            writer(model.folder, Path(scratch, "build"), dtype=_dtype(variant), **options)
-            if not _is_whole(target):  # another run may have been quicker
-                shutil.rmtree(target, ignore_errors=True)
-                Path(scratch, "build").rename(target)
+        writer = resolve_name(f"mltop.engines.backends.{model.backend}.building:build")
+        writer(model.folder, scratch, dtype=_dtype(variant), **options)
+        if not _is_whole(target):  # another run may have been quicker
+            shutil.rmtree(target, ignore_errors=True)
+            scratch.rename(target)
     except OSError as error:
         if not is_disk_full(error) and os.access(target.parent, os.W_OK):
             raise
