@@ -1,6 +1,7 @@
 """Before the long work: settles the preset, then fetches and checks every model."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,8 +18,9 @@ C = TypeVar("C", bound=BenchConfig)
 
 def settle_preset(runner: Runner, config: C) -> C:
     """The config with its preset filled in, which the session then shows."""
-    automatic = config.preset == "auto"
-    full = _has_accelerator(runner, config) if automatic else config.preset == "full"
+    full = config.preset == "full"
+    if config.preset == "auto":
+        full = _has_accelerator(runner, config, config.backend_for(None))
     config = config.settled("full" if full else "quick")
     runner.report.describe(config=config.to_json())
     return config
@@ -37,6 +39,17 @@ def prepare_models(runner: Runner, config: BenchConfig, weights_file: str | None
     return models
 
 
+def warn_of_slow_mlx(runner: Runner, config: BenchConfig, models: Sequence[Model], shorter: str) -> None:
+    """The sweep is the same on every back end, so that runs compare. `shorter` is the flags that cut it."""
+    on_mlx = [model for model in models if model.backend == "mlx" and not model.problem]
+    quantised = [model.label for model in on_mlx if checkpoint.quantisation_method(model.folder)]
+    if quantised and not _has_accelerator(runner, config, "mlx"):
+        runner.report.warn(
+            f"MLX is very slow on a CPU with quantised weights ({', '.join(quantised)}): even the quick "
+            f"sweep takes minutes for each small model. For a shorter one, give {shorter}."
+        )
+
+
 def _prepared(runner: Runner, config: BenchConfig, model: Model, weights_file: str | None) -> Model:
     found = fetch(runner, model.source, remote_code=config.trust_remote_code, weights_file=weights_file)
     checkpoint.verify(found.folder, weights_file)
@@ -49,7 +62,7 @@ def _prepared(runner: Runner, config: BenchConfig, model: Model, weights_file: s
     return replace(model, folder=found.folder, revision=revision, backend=backend, position_limit=limit)
 
 
-def _has_accelerator(runner: Runner, config: BenchConfig) -> bool:
+def _has_accelerator(runner: Runner, config: BenchConfig, backend: str) -> bool:
     if config.device != "auto":
         return config.device != "cpu"
     if on_apple_silicon():
@@ -57,5 +70,5 @@ def _has_accelerator(runner: Runner, config: BenchConfig) -> bool:
     if not any(os.access(path, os.F_OK) for path in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")):
         return False
     # A GPU is no use to a CPU build of the framework, and only the framework can tell.
-    entry = "mlx.device:has_gpu" if config.backend_for(None) == "mlx" else "torch.backend:has_gpu"
+    entry = "mlx.device:has_gpu" if backend == "mlx" else "torch.backend:has_gpu"
     return bool(runner.run(Task(f"mltop.engines.backends.{entry}", python=config.python)).value)

@@ -1,7 +1,7 @@
 """Runs `mltop bench decode`, in the recorder."""
 
 from mltop.engines.bench.builds import report_builds
-from mltop.engines.bench.preparing import prepare_models, settle_preset
+from mltop.engines.bench.preparing import prepare_models, settle_preset, warn_of_slow_mlx
 from mltop.engines.bench.reports import write_report
 from mltop.engines.bench.rotation import Benchmark, Rotation
 from mltop.engines.bench.variants import build_variants
@@ -16,6 +16,7 @@ def plan(runner: Runner, config: DecodeConfig) -> Ending:
     table = _table(config)
     runner.report.describe(table=table)
     models = build_variants(runner, config, prepare_models(runner, config, config.weights_file))
+    warn_of_slow_mlx(runner, config, models, "--contexts 8 --generate 4 --perplexity-tokens 64")
     benchmark = Benchmark(entry="mltop.engines.decode.worker:measure", rounds=lambda model: config.rounds())
     rotation = Rotation(runner, config, benchmark, models)
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mltop.engines.bench.builds import report_builds
 from mltop.engines.bench.jobs import Model
-from mltop.engines.bench.preparing import prepare_models, settle_preset
+from mltop.engines.bench.preparing import prepare_models, settle_preset, warn_of_slow_mlx
 from mltop.engines.bench.reports import file_stems, reports_folder
 from mltop.engines.bench.rotation import Benchmark, Rotation
 from mltop.engines.bench.variants import build_variants
@@ -24,6 +24,7 @@ def plan(runner: Runner, config: EmbedConfig) -> Ending:
     pairs = config.corpus()
     runner.report.describe(table=_table(config))
     models = build_variants(runner, config, prepare_models(runner, config))
+    warn_of_slow_mlx(runner, config, models, "--lengths 8 --pairs 2")
     wanted = wanted_baseline(config, models)
 
     def compare_once_possible(rows: list[Row]) -> None:
@@ -44,9 +45,8 @@ def plan(runner: Runner, config: EmbedConfig) -> Ending:
     finally:
         baseline, rows = _compare(runner, config, models, rotation.rows())
         if baseline and baseline.label != wanted:
-            runner.report.warn(
-                f"The baseline {wanted} could not be measured, so {baseline.label} takes its place."
-            )
+            text = f"The baseline {wanted} could not be measured, so {baseline.label} takes its place."
+            runner.report.warn(text)
         _flag_unlike_vectors(runner, config, rows)
         report_builds(runner.report, models, rows, _table(config, whole=True))
         if rows:
@@ -81,6 +81,7 @@ def _log_file(runner: Runner, models: Sequence[Model], model: Model) -> Path:
 
 def _table(config: EmbedConfig, whole: bool = False) -> TableSpec:
     """The table of builds, being `whole`, has room for all the quality figures."""
+    compares = len(config.labels()) > 1
     quality = [
         Column("cosine_min", "Least", role="quality"),
         Column("recall_at_1", "Recall@1", role="quality"),
@@ -91,15 +92,11 @@ def _table(config: EmbedConfig, whole: bool = False) -> TableSpec:
             *([Column("pass", "Pass")] if config.passes > 1 else []),
             Column("tokens", "Tokens", role="round"),
             Column("tokens_per_s", "Tokens/s", role="speed", better="higher"),
-            *([Column("tokens_per_s_ratio", "Ratio", "×")] if len(config.labels()) > 1 else []),
+            *([Column("tokens_per_s_ratio", "Ratio", "×")] if compares else []),
             Column("latency_ms", "Latency", "ms", better="lower"),
             Column("corpus_texts_per_s", "Corpus/s", role="speed", better="higher"),
             Column("peak_memory_bytes", "Memory", "bytes", "memory", "lower"),
-            *(
-                [Column("cosine", "Cosine", role="quality", better="higher")]
-                if len(config.labels()) > 1
-                else []
-            ),
+            *([Column("cosine", "Cosine", role="quality", better="higher")] if compares else []),
             *(quality if whole else []),
             Column("mrr", "MRR", role="quality", better="higher"),
             Column("joules_per_token", "J/token", better="lower"),

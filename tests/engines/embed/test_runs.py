@@ -6,11 +6,10 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from mltop.engines.backends.checkpoint import read_header
 from mltop.engines.embed.config import EmbedConfig
 from mltop.engines.embed.vectors import corpus_texts
 from tests.support.commands import export, mltop
-from tests.support.models import edit_config, shared_model, tiny_model
+from tests.support.models import oversized_model, shared_model
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -18,19 +17,6 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 def embed(*arguments, code=0):
     done = mltop("bench", "embed", *arguments, "--threads", 1, "--device", "cpu", "--plain", code=code)
     return done, export()
-
-
-def write_zeros(path, name, shape):
-    """Makes the checkpoint a sparse file of bfloat16 zeros, in which one tensor has this shape."""
-    header, end = read_header(path), 0
-    header[name]["shape"] = shape
-    for entry in (entry for key, entry in header.items() if key != "__metadata__"):
-        start, end = end, end + 2 * int(np.prod(entry["shape"]))
-        entry |= {"dtype": "BF16", "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        file.truncate(8 + len(text) + end)
 
 
 def test_minilm_matches_its_published_pooling(home):
@@ -56,17 +42,16 @@ def test_mlx_variants_side_by_side_with_every_report(tmp_path):
     options = ("--backend", "mlx", "--variants", "q8,bf16,q4", "--lengths", "8,16", "--corpus-repeats", 2)
     done, session = embed(shared_model("qwen3", headless=True), *options, "--output-dir", tmp_path)
     rows = {row["model"]: row for row in session["results"] if row["tokens"] == 16}
-    assert (
-        0.8 < rows["q4"]["cosine_min"] < rows["q4"]["cosine"] < rows["q8"]["cosine"] < rows["bf16"]["cosine"]
-    )
+    cosine = {label: row["cosine"] for label, row in rows.items()}
+    assert 0.8 < rows["q4"]["cosine_min"] < cosine["q4"] < cosine["q8"] < cosine["bf16"]
     assert [row["below_min_cosine"] for row in rows.values()] == [False, False, True]
-    assert (
-        rows["q4"]["peak_memory_bytes"] < rows["q8"]["peak_memory_bytes"] < rows["bf16"]["peak_memory_bytes"]
-    )
+    peak = {label: row["peak_memory_bytes"] for label, row in rows.items()}
+    assert peak["q4"] < peak["q8"] < peak["bf16"]
     assert len({row["pid"] for row in rows.values()}) == 3
     [builds] = [event for event in session["events"] if event["kind"] == "table"]
     assert [row["bits_per_weight"] for row in builds["rows"]] == pytest.approx([8.5, 16, 4.5], abs=0.5)
     assert "below --min-cosine" in done.stdout
+    assert (done.stdout + done.stderr).count("MLX is very slow on a CPU with quantised weights (q8, q4)") == 1
     assert all(len(line) <= 100 for line in done.stdout.splitlines() if not line.startswith("Warning"))
 
     comparison = json.loads((tmp_path / "speed-comparison.json").read_text())
@@ -91,9 +76,7 @@ def test_mlx_variants_side_by_side_with_every_report(tmp_path):
 
 
 def test_a_baseline_that_does_not_fit_is_replaced_and_unrelated_models_get_no_cosine(tmp_path):
-    large = tiny_model(tmp_path / "large", "qwen3", headless=True)
-    edit_config(large, vocab_size=2**23)
-    write_zeros(large / "model.safetensors", "embed_tokens.weight", [2**23, 64])
+    large = oversized_model(tmp_path / "large")
     models = (f"bf16={large}", f"a={shared_model()}", f"b={shared_model(seed=1)}")
     done, session = embed(*models, "--lengths", 8, "--memory-limit", "1G")
     rows = {row["model"]: row for row in session["results"]}
