@@ -230,4 +230,4 @@ class Loop:
 def _say(line: str) -> None:
     """Under torchrun the output is the user's own, and its disk may fill or its reader leave."""
     with suppress(OSError, UnicodeError):
-        print(line, flush=True)
+        print(f"{line}\n", end="", flush=True)  # one write, so that a copy gets whole lines

@@ -2,9 +2,11 @@
 
 import os
 import sys
+from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import asdict
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any, TextIO
 
 from mltop.engines.launching import check, default_name
 from mltop.engines.train.config import TrainConfig
@@ -13,6 +15,8 @@ from mltop.engines.train.plan import WORKER
 from mltop.engines.workloads import find_workload
 from mltop.sessions.alerts.options import AlertOptions
 from mltop.sessions.errors import InputError
+from mltop.sessions.format.files import open_private
+from mltop.sessions.format.layout import OUTPUT
 from mltop.sessions.joining.engine import run_joined
 from mltop.sessions.joining.entering import Enrolment
 from mltop.sessions.joining.member import Member
@@ -49,13 +53,31 @@ def run_rank(
             report.event("launch", config=config.to_json(), alerts=asdict(alerts))
             print(f"Training in session {member.folder.name}. See it with: mltop watch {member.folder.name}")
         report.phase("load", "importing torch")
-        resolve_name(WORKER)(report, config, _placement(config, member))
+        # Only rank 0 prints. Under `mltop run`, all that is printed reaches the session already.
+        copies = not member.rank and not member.place.hosted
+        with redirect_stdout(_CopiedOutput(sys.stdout, member.folder / OUTPUT)) if copies else nullcontext():
+            resolve_name(WORKER)(report, config, _placement(config, member))
 
     ending = run_joined(enrolment, work)
     if ending.state != "failed":
         return 0
     print(f"mltop: rank {os.environ['RANK']}: {one_line(ending.text)}", file=sys.stderr)
     return 2 if ending.cause == "input" else 1
+
+
+class _CopiedOutput:
+    """Stands in for the launcher's stream, and appends what it gets to the session's output too."""
+
+    def __init__(self, stream: TextIO, copy: Path) -> None:
+        self._stream, self._copy = stream, copy
+
+    def write(self, text: str) -> int:
+        with suppress(OSError), open_private(self._copy, "ab") as output:
+            output.write(text.encode(errors="replace"))
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _placement(config: TrainConfig, member: Member) -> Placement:

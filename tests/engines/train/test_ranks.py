@@ -36,7 +36,7 @@ def torchrun(*arguments):
             launcher.terminate()
 
 
-def test_two_ranks_learn_what_one_process_learns_from_the_same_global_batch(corpus):
+def test_two_ranks_learn_what_one_process_learns_from_the_same_global_batch(corpus, capfd):
     options = ("--data", corpus, *SMALL, "--steps", 10, "--dropout", 0)
     with torchrun("train", *options, "--batch-size", 4, "--accum", 2, "--eval-batches", 4) as launcher:
         assert launcher.wait(600) == 0
@@ -49,6 +49,8 @@ def test_two_ranks_learn_what_one_process_learns_from_the_same_global_batch(corp
         assert by_step(shared, name) == pytest.approx(by_step(expected, name), rel=1e-4), name
     torch.testing.assert_close(weights(entry.path), weights(alone), rtol=0, atol=1e-4)
     assert len(by_step(shared, "rank1/train/step_time")) == 10
+    for printed in ((entry.path / "output.log").read_text(), capfd.readouterr().out):
+        assert printed.count("Step 10 of 10: held-out loss") == 1
 
 
 def test_under_torchrun_a_stop_reaches_every_rank_and_a_dead_rank_ends_the_run(corpus):
