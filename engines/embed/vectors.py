@@ -7,6 +7,7 @@ import numpy as np
 
 from mltop.engines.backends.interface import Vector
 from mltop.engines.embed.dataset import Pair
+from mltop.sessions.format.files import replacing
 
 
 def corpus_texts(pairs: Sequence[Pair], instruction: str) -> list[str]:
@@ -20,9 +21,8 @@ def vectors_file(session: Path, fingerprint: str) -> Path:
 
 def save_vectors(path: Path, vectors: Vector) -> None:
     path.parent.mkdir(exist_ok=True)
-    unfinished = path.with_suffix(".part.npy")
-    np.save(unfinished, vectors)
-    unfinished.replace(path)
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.save(file, vectors)
 
 
 def retrieval(vectors: Vector, pairs: Sequence[Pair]) -> dict[str, float]:

@@ -7,43 +7,40 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from mltop.sessions.format.files import PARTIAL_SUFFIX, replacing
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def writing(path: Path) -> Iterator[BinaryIO]:
     """What is written takes the place of `path` only once it is all on the disk."""
-    with _staging(path) as partial, partial.open("wb") as file:
+    with replacing(path) as partial, partial.open("wb") as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
+    _sync_folder(path.parent)
 
 
 def duplicate(source: Path, path: Path) -> None:
     """A hard link where the file system has them. That is safe, since files are replaced, never changed."""
     try:
-        with _staging(path) as partial:
+        with replacing(path) as partial:
             partial.hardlink_to(source)
+        _sync_folder(path.parent)
     except OSError:
-        with source.open("rb") as original, replacing(path) as file:
+        with source.open("rb") as original, writing(path) as file:
             shutil.copyfileobj(original, file)
 
 
 def remove_partial_files(folder: Path) -> None:
     """Those that a killed writer left."""
-    for leftover in folder.glob("*.partial"):
+    for leftover in folder.glob(f"*{PARTIAL_SUFFIX}"):
         leftover.unlink(missing_ok=True)
 
 
-@contextmanager
-def _staging(path: Path) -> Iterator[Path]:
-    partial = path.with_name(f"{path.name}.{os.urandom(4).hex()}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    with suppress(OSError):  # not every file system can sync a folder
-        folder = os.open(path.parent, os.O_RDONLY)
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # not every file system can
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)

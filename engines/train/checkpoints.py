@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mltop.engines.train.atomic import duplicate, remove_partial_files, replacing
+from mltop.engines.train.atomic import duplicate, remove_partial_files, writing
 from mltop.sessions.errors import InputError, MltopError, is_disk_full
 from mltop.sessions.text import size
 
@@ -30,7 +30,7 @@ def save(checkpoint: Checkpoint, folder: Path, names: Sequence[str]) -> list[Pat
     paths = [folder / f"{name}.pt" for name in names]
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(paths[0]) as file:
+        with writing(paths[0]) as file:
             _write({"format": FORMAT, **checkpoint}, file)
         for path in paths[1:]:
             duplicate(paths[0], path)

@@ -7,7 +7,7 @@ from typing import Any
 
 from mltop.engines.backends.process import peak_rss_bytes
 from mltop.engines.train.assembly import Run
-from mltop.engines.train.atomic import replacing
+from mltop.engines.train.atomic import writing
 from mltop.engines.train.standing import perplexity
 from mltop.sessions.errors import MltopError
 from mltop.sessions.format.events import plain
@@ -138,7 +138,7 @@ def write_report(run: Run, folder: Path) -> None:
     row = {key: value for key, value in result_row(run).items() if key not in ("key", "status")}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / REPORT_FILE) as file:
+        with writing(folder / REPORT_FILE) as file:
             file.write(json.dumps(plain(row), indent=2).encode() + b"\n")
     except OSError as error:
         raise MltopError(

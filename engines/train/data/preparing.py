@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mltop.engines.train.atomic import remove_partial_files, replacing
+from mltop.engines.train.atomic import remove_partial_files, writing
 from mltop.engines.train.data.documents import Documents, Selection
 from mltop.engines.train.data.packing import Tally, pack, token_type
 from mltop.engines.train.data.sources import Corpus, suffix_of
@@ -67,7 +67,7 @@ def trained_tokenizer(request: Request, vocab_size: int, report: Reporter) -> st
             text = train_tokenizer(sample, vocab_size)
             if report.controls.stop:
                 raise Stopped
-            with replacing(path) as file:
+            with writing(path) as file:
                 file.write(text.encode())
         return path.read_text("utf-8")
 
@@ -92,7 +92,7 @@ def prepare(request: Request, vocabulary: Vocabulary, report: Reporter) -> Prepa
         report.phase("prepare", "tokenising the corpus")
         _check_space(request, vocabulary, folder)
         prepared = _tokenise(request, vocabulary, folder / "tokens.bin", report)
-        with replacing(folder / "about.json") as file:
+        with writing(folder / "about.json") as file:
             file.write(json.dumps({**asdict(prepared), "path": prepared.path.name}).encode())
         return prepared
 
@@ -117,7 +117,7 @@ def _tokenise(request: Request, vocabulary: Vocabulary, path: Path, report: Repo
             report.progress(tally.tokens, request.max_tokens, "tokens", "tokenising")
         report.obey()
 
-    with replacing(path) as file:
+    with writing(path) as file:
         tally = pack(
             documents,
             vocabulary,

@@ -115,7 +115,7 @@ def test_a_full_disk_names_the_way_out_and_leaves_nothing_half_made(tmp_path):
             prepare(request, VOCABULARY, report)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert not any(cache_dir().rglob("tokens.bin*"))
+    assert not any(cache_dir().rglob("*tokens.bin*"))
 
 
 @pytest.mark.parametrize(("count", "held_out"), [(2, 1), (19, 1), (20, 1), (59, 2), (400_000, 8163)])
