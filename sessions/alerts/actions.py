@@ -21,14 +21,15 @@ def run_hook(command: str, alert: Event, session: Mapping[str, Any], output_path
     The alert reaches it only as JSON on standard input, never as part of the command. That input is
     a file, so the hook can still read it if the alert ends the run and the recorder exits first.
     """
+    message = encode({**alert, "session": session})
     try:
-        with tempfile.TemporaryFile() as message, output_path.open("ab") as output:
-            message.write(encode({**alert, "session": session}))
-            message.seek(0)
-            process = _start(command, message, output)
+        with tempfile.TemporaryFile() as stdin, output_path.open("ab") as output:
+            stdin.write(message)
+            stdin.seek(0)
+            process = _start(command, stdin, output)
     except OSError:
         # A full disk is one of the things that the hook is there to tell of.
-        _run_without_files(command, encode({**alert, "session": session}), output_path)
+        _run_without_files(command, message, output_path)
     else:
         threading.Thread(target=_reap, args=(process, None, output_path), daemon=True).start()
 

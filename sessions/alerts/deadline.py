@@ -35,7 +35,7 @@ class Deadline:
         self._looks.clear()
 
     def is_complete(self, step: float) -> bool:
-        return bool(self._total) and self._count(step) >= (self._total or 0)
+        return self._total is not None and 0 < self._total <= self._count(step)
 
     def tick(self, now: float, step: float, facts: Facts) -> list[Event]:
         end, done = _end_time(facts), self._count(step)

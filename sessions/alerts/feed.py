@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from mltop.sessions.alerts.monitor import Monitor
+from mltop.sessions.alerts.monitor import Monitor, at_step
 from mltop.sessions.alerts.stall import Stall
 from mltop.sessions.format.events import Event, is_samples
 from mltop.sessions.readers.source import Feed, FeedStatus
@@ -65,5 +65,4 @@ class AlertingFeed:
         found = self._arrivals.tick(self._clock())
         if math.isfinite(self._monitor.last_time):
             return self._monitor.tick(self._monitor.last_time + silence_s) if self._arrivals.overdue else []
-        step = int(self._monitor.step) if math.isfinite(self._monitor.step) else None
-        return [{**alert, "time": None, "since": None, "step": step} for alert in found]
+        return [at_step({**alert, "time": None, "since": None}, self._monitor.step) for alert in found]

@@ -61,7 +61,10 @@ class Monitor:
                 stretch = []
             if kind in _TURNING_POINTS or is_new:
                 with _SKIPPING_MALFORMED:
-                    alerts += self._meet(event) if is_new else self._turn(event)
+                    if is_new:
+                        self._meet(event)
+                    else:
+                        alerts += self._turn(event)
             if is_samples or kind in ("progress", "output"):
                 stretch.append(event)
         alerts += self._take(stretch)
@@ -78,7 +81,7 @@ class Monitor:
         """
         if not self.expects_data:
             return []
-        stalls = [self._at_step(alert, self.step) for alert in self._stall.tick(now)]
+        stalls = [at_step(alert, self.step) for alert in self._stall.tick(now)]
         return [*stalls, *self._deadline.tick(now, self.step, self._facts), *self._check_spelling(now)]
 
     def warn_of_idle_rules(self, now: float | None, *, misspelt_only: bool) -> list[Event]:
@@ -95,12 +98,11 @@ class Monitor:
         """Call it when the run ends: a `warning` for each rule that never applied, unless one was given."""
         return self._warn_of(self._watchlist.idle_rules(), "No series ever fitted --alert {!r}.", now)
 
-    def _meet(self, event: Event) -> list[Event]:
+    def _meet(self, event: Event) -> None:
         self._watchlist.add(event["values"], stepped=event.get("step") is not None)
         if "row" in (event.get("marks") or ()):
             self._stall.benchmark = True
             self._describe()
-        return []
 
     def _turn(self, event: Event) -> list[Event]:
         before, kind, alerts = self._facts, event["kind"], []
@@ -115,7 +117,7 @@ class Monitor:
             self._watchlist.start_afresh()
         if kind in ("phase", "checkpoint") and event.get("time") is not None:
             found = self._stall.sign(float(event["time"]), excused=kind == "checkpoint")
-            alerts = [self._at_step(alert, self.step) for alert in found]
+            alerts = [at_step(alert, self.step) for alert in found]
         self._stall.enter(self._facts.phase)
         self._describe()
         return alerts
@@ -126,12 +128,11 @@ class Monitor:
 
     def _take(self, stretch: list[Event]) -> list[Event]:
         if len(stretch) > _FEW_EVENTS or not all(map(_is_one_moment, stretch)):
-            alerts = self._take_many(stretch)
-        else:
-            alerts = []
-            for event in stretch:
-                with _SKIPPING_MALFORMED:
-                    alerts += self._take_one(event)
+            return self._take_many(stretch)
+        alerts = []
+        for event in stretch:
+            with _SKIPPING_MALFORMED:
+                alerts += self._take_one(event)
         return alerts
 
     def _take_one(self, event: Event) -> list[Event]:
@@ -150,7 +151,7 @@ class Monitor:
             time = time if own else math.nan
             watchlist.began = min(watchlist.began, time)
         stalls = self._stall.sign(time, excused=evaluated)
-        return alerts + [self._at_step(alert, step_before) for alert in stalls]
+        return alerts + [at_step(alert, step_before) for alert in stalls]
 
     def _take_many(self, stretch: list[Event]) -> list[Event]:
         watchlist, step_before = self._watchlist, self.step
@@ -173,7 +174,7 @@ class Monitor:
         for alert in self._stall.signs(times[np.isfinite(times)], excused):
             earlier = (points.step[points.time <= alert["since"]] for points in reversed(counters))
             step = next((float(steps[-1]) for steps in earlier if len(steps)), step_before)
-            alerts.append(self._at_step(alert, step))
+            alerts.append(at_step(alert, step))
         return alerts
 
     def _take_report(self, event: Event) -> float:
@@ -185,10 +186,6 @@ class Monitor:
                 return time
             self._stall.printed(time)
         return math.nan
-
-    @staticmethod
-    def _at_step(alert: Event, step: float) -> Event:
-        return {**alert, "step": int(step) if math.isfinite(step) else None}
 
     def _check_spelling(self, now: float) -> list[Event]:
         if self._spelling_checked or now < self._watchlist.began + _SPELLING_CHECK_S:
@@ -204,6 +201,10 @@ class Monitor:
         ]
         self._warned_of.update(rules)
         return [{"kind": "warning", "time": now, "text": text} for text in texts]
+
+
+def at_step(alert: Event, step: float) -> Event:
+    return {**alert, "step": int(step) if math.isfinite(step) else None}
 
 
 def _is_one_moment(event: Event) -> bool:

@@ -118,9 +118,8 @@ class Watchlist:
             found["throughput"] = Slowdown("throughput")
         if ("memory" in roles or _MEMORY_SENSOR.fullmatch(name)) and not self._expects_growth:
             found["memory"] = MemoryGrowth(lambda: self._facts.limits.get(name), unit, lambda: self.began)
-        return found | {
-            rule.text: BrokenRule(rule, unit) for rule in self._rules if self._applies(rule, name)
-        }
+        rules = [rule for rule in self._rules if self._applies(rule, name)]
+        return found | {rule.text: BrokenRule(rule, unit) for rule in rules}
 
     def _applies(self, rule: Rule, name: str) -> bool:
         return rule.matches(name) or (self.roles.get(rule.series) == name and rule.series not in self.watches)

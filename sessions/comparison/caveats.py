@@ -59,14 +59,14 @@ def _of_one_run(run: Snapshot, label: str) -> Iterator[str]:
 
 def _hardware(run: Snapshot) -> dict[str, Any]:
     memory, gpus = run.environment.get("memory_bytes"), run.environment.get("gpus")
-    names = (
-        [str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)] if isinstance(gpus, list) else None
-    )
+    names = None
+    if isinstance(gpus, list):
+        names = [str(gpu.get("name")) for gpu in gpus if isinstance(gpu, dict)] or "none"
     return {
         **_chosen(run, _HARDWARE),
         # Two boots of one machine report slightly different totals.
         "memory": size(round(memory / 2**30) * 2**30 or memory) if type(memory) is int else None,
-        "gpus": None if names is None else names or "none",
+        "gpus": names,
     }
 
 

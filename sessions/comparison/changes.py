@@ -62,8 +62,8 @@ def compare_rows(spec: TableSpec, matches: Sequence[Match]) -> list[ComparedRow]
     for column in (*spec.with_role("memory"), *spec.with_role("quality")):
         for row in rows:
             first, second = (_figures(column, side) for side in (row.match.baseline, row.match.other))
-            middles = (median(figures) if figures else None for figures in (first, second))
-            row.changes[column.key] = Change(column, next(middles), next(middles), (len(first), len(second)))
+            baseline, other = (median(figures) if figures else None for figures in (first, second))
+            row.changes[column.key] = Change(column, baseline, other, (len(first), len(second)))
     return rows
 
 

@@ -50,9 +50,8 @@ def _labels(runs: Sequence[Snapshot]) -> list[str]:
     names = [run.name or run.id or str(run.path) for run in runs]
     ids = [run.id or name for run, name in zip(runs, names, strict=True)]
     numbered = [f"{name} ({place})" for place, name in enumerate(names, 1)]
-    return [
-        one_line(label) for label in next(one for one in (names, ids, numbered) if len(set(one)) == len(runs))
-    ]
+    distinct = next(labels for labels in (names, ids, numbered) if len(set(labels)) == len(runs))
+    return list(map(one_line, distinct))
 
 
 def _unmatched(rows: Sequence[str]) -> str:
@@ -68,9 +67,7 @@ def _figures(runs: Sequence[Snapshot]) -> dict[str, list[Headline | None]]:
         title = f"Mean train loss near step {number(min(ends))}"
         for place, run in enumerate(runs):
             if (loss := loss_near(run, min(ends))) is not None:
-                found[place] = {
-                    "common_train_loss": Headline("common_train_loss", title, loss),
-                    **found[place],
-                }
+                common = Headline("common_train_loss", title, loss)
+                found[place] = {common.key: common, **found[place]}
     keys = dict.fromkeys(key for one in sorted(found, key=len, reverse=True) for key in one)
     return {key: [one.get(key) for one in found] for key in keys}

@@ -62,9 +62,8 @@ def judge(comparison: Comparison, threshold: float, metric: str | None = None) -
         return Gate("failed", text, threshold, column.key)
     if not judged or any(change.interval is None for _, change in judged):
         return Gate("undecided", _why_undecided(comparison, judged), threshold, column.key)
-    return Gate(
-        "passed", f"{title} is not clearly more than {limit} slower in any row.", threshold, column.key
-    )
+    text = f"{title} is not clearly more than {limit} slower in any row."
+    return Gate("passed", text, threshold, column.key)
 
 
 def _gated_column(comparison: Comparison, metric: str | None) -> Column:

@@ -10,7 +10,7 @@ from mltop.sessions.comparison.changes import Change, ComparedRow
 from mltop.sessions.comparison.comparing import Comparison
 from mltop.sessions.comparison.configs import Difference
 from mltop.sessions.comparison.gate import Gate
-from mltop.sessions.comparison.matching import Match
+from mltop.sessions.comparison.matching import Match, Side
 from mltop.sessions.exports.report import Table
 from mltop.sessions.format.events import plain
 from mltop.sessions.model.table import Column
@@ -110,16 +110,25 @@ def _by_key(differences: Sequence[Difference]) -> dict[str, Any]:
 
 
 def _row_json(row: ComparedRow, rounds: Sequence[Column]) -> dict[str, Any]:
-    sides = {"baseline": row.match.baseline, "other": row.match.other}
     return {
         "round": {column.key: cell for column, cell in zip(rounds, row.match.round, strict=True)},
-        **{
-            name: {"run": side.run, "model": side.model, "status": side.status, "passes": len(side.good)}
-            for name, side in sides.items()
-        },
-        "changes": {
-            key: {"role": change.column.role, "better": change.column.better}
-            | {name: getattr(change, name) for name in ("baseline", "other", "ratio", "interval", "verdict")}
-            for key, change in row.changes.items()
-        },
+        "baseline": _side_json(row.match.baseline),
+        "other": _side_json(row.match.other),
+        "changes": {key: _change_json(change) for key, change in row.changes.items()},
+    }
+
+
+def _side_json(side: Side) -> dict[str, Any]:
+    return {"run": side.run, "model": side.model, "status": side.status, "passes": len(side.good)}
+
+
+def _change_json(change: Change) -> dict[str, Any]:
+    return {
+        "role": change.column.role,
+        "better": change.column.better,
+        "baseline": change.baseline,
+        "other": change.other,
+        "ratio": change.ratio,
+        "interval": change.interval,
+        "verdict": change.verdict,
     }

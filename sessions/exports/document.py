@@ -27,9 +27,8 @@ def write(file: BinaryIO, snapshot: Snapshot, output: bytes) -> None:
     rest = {"timeline": list(_timeline(snapshot)), "output": output.decode("utf-8", "replace")}
     file.write(encode({**without_samples(snapshot), **rest}).removesuffix(b"}\n") + b',"series":{')
     for place, series in enumerate(snapshot.series.values()):
-        file.write(
-            b"," * bool(place) + encode({series.name: None}).removeprefix(b"{").removesuffix(b"null}\n")
-        )
+        key = encode({series.name: None}).removeprefix(b"{").removesuffix(b"null}\n")
+        file.write(b"," + key if place else key)
         file.write(orjson.dumps(_series(series), option=orjson.OPT_SERIALIZE_NUMPY))
     file.write(b"}}\n")
 
@@ -38,14 +37,14 @@ def _series(series: Series) -> dict[str, Any]:
     finite = bool(np.isfinite(series.value).all())
     return {
         "unit": series.unit,
-        "step": whole_numbers(series.step),
+        "step": _whole_numbers(series.step),
         "time": series.time,  # orjson writes NaN as null, which is what an unknown time should be
         "value": series.value if finite else plain(series.value.tolist()),
         "marks": [{"from": start, **marks} for start, marks in series.marks],
     }
 
 
-def whole_numbers(steps: Floats) -> Any:
+def _whole_numbers(steps: Floats) -> Any:
     """Steps as integers where they are, and None where they are unknown."""
     if bool((np.abs(steps) < 2**53).all()) and bool((steps == np.floor(steps)).all()):
         return steps.astype(np.int64)

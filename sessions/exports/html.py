@@ -51,17 +51,17 @@ def _parts(run: Snapshot) -> Iterator[Markup | None]:
     if samples := report.samples(run):
         cards = (card(heading, "", tag("pre", text), wide=True) for heading, text in samples)
         yield tag("section", tag("h2", "Samples"), _grid(cards) or "")
-    yield from map(
-        _section, (report.notes_table(run), report.checkpoints_table(run), report.series_table(run))
-    )
+    yield _section(report.notes_table(run))
+    yield _section(report.checkpoints_table(run))
+    yield _section(report.series_table(run))
     yield _grid(map(_section, report.settings_tables(run)), "pairs")
     yield tag("footer", _FOOTER)
 
 
 def _header(run: Snapshot) -> Markup:
-    badges = (
-        [tag("span", one_line(run.state), class_=f"badge {_STATES.get(run.state, '')}")] if run.state else []
-    )
+    badges = []
+    if run.state:
+        badges.append(tag("span", one_line(run.state), class_=f"badge {_STATES.get(run.state, '')}"))
     count = len(run.alerts)
     text = f"{number(count)} alert{'s' * (count > 1)}" if count else "no alerts"
     badges.append(tag("span", text, class_="badge warn" if count else "badge"))
@@ -99,9 +99,8 @@ def _section(table: Table | None) -> Markup | None:
     def line(cell_tag: str, cells: Sequence[str]) -> Markup:
         return tag("tr", (tag(cell_tag, cell, class_=kind) for cell, kind in zip(cells, kinds, strict=True)))
 
-    body = tag(
-        "table", tag("thead", line("th", table.titles)), tag("tbody", (line("td", row) for row in table.rows))
-    )
+    rows = (line("td", row) for row in table.rows)
+    body = tag("table", tag("thead", line("th", table.titles)), tag("tbody", rows))
     return tag("section", tag("h2", table.title), tag("div", body, class_="table"), _notes(table.notes))
 
 

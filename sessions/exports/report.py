@@ -50,12 +50,14 @@ def byline(run: Snapshot) -> list[str]:
 
 def troubles(run: Snapshot) -> list[str]:
     """What a reader must know before trusting the rest."""
-    found = [
-        run.state not in ("finished", "running") and printable(run.detail),
-        run.damaged and f"Damaged lines that were skipped: {number(run.damaged)}.",
-        run.dropped and f"Samples that were dropped while recording: {number(run.dropped)}.",
-    ]
-    return [text for text in found if isinstance(text, str) and text]
+    found = []
+    if run.state not in ("finished", "running") and (detail := printable(run.detail)):
+        found.append(detail)
+    if run.damaged:
+        found.append(f"Damaged lines that were skipped: {number(run.damaged)}.")
+    if run.dropped:
+        found.append(f"Samples that were dropped while recording: {number(run.dropped)}.")
+    return found
 
 
 def alerts_table(run: Snapshot) -> Table | None:
@@ -97,22 +99,15 @@ def series_table(run: Snapshot) -> Table | None:
 def settings_tables(run: Snapshot) -> Iterator[Table]:
     for name, settings in (("Config", run.config), ("Environment", run.environment)):
         known = [(key, value) for key, value in flatten(settings) if value not in (None, [], "")]
-        if table := _cut(
-            name, ["Key", "Value"], [[one_line(key), _setting(key, value)] for key, value in known]
-        ):
+        rows = [[one_line(key), _setting(key, value)] for key, value in known]
+        if table := _cut(name, ["Key", "Value"], rows):
             yield table
 
 
 def samples(run: Snapshot) -> list[tuple[str, str]]:
     """The newest generated texts, each with a heading."""
-    return [
-        (
-            one_line(event.get("title", "Sample"))
-            + (f", step {number(event['step'])}" if event.get("step") else ""),
-            printable(str(event.get("text", ""))),
-        )
-        for event in [event for event in run.events if event["kind"] == "text"][-_SAMPLES:]
-    ]
+    newest = [event for event in run.events if event["kind"] == "text"][-_SAMPLES:]
+    return [(_sample_heading(event), printable(str(event.get("text", "")))) for event in newest]
 
 
 def latest_by_title(run: Snapshot, kind: str) -> Mapping[str, Event]:
@@ -129,6 +124,11 @@ def ordered_series(run: Snapshot) -> list[Series]:
         return (not is_own_series(series.name)) + series.name.startswith("system/"), series.name
 
     return sorted(run.series.values(), key=rank)
+
+
+def _sample_heading(event: Event) -> str:
+    heading = one_line(event.get("title", "Sample"))
+    return f"{heading}, step {number(event['step'])}" if event.get("step") else heading
 
 
 def _row_name(spec: TableSpec, row: Row) -> str:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
+from mltop.sessions.comparison.configs import flatten
 from mltop.sessions.model.series import Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.text import one_line
@@ -24,7 +25,7 @@ def write_samples(file: BinaryIO, snapshot: Snapshot) -> None:
 
 
 def write_results(file: BinaryIO, snapshot: Snapshot) -> None:
-    rows = [dict(_flatten(row)) for row in snapshot.results]
+    rows = [dict(flatten(row)) for row in snapshot.results]
     keys = list(dict.fromkeys(key for row in rows for key in row))
     _write(file, [list(map(_cell, keys)), *([_cell(row.get(key)) for key in keys] for row in rows)])
 
@@ -35,14 +36,6 @@ def _samples(series: Series, part: slice, marks: Mapping[str, Any]) -> Iterator[
     for step, time, value in zip(*columns, strict=True):
         step = "" if math.isnan(step) else int(step) if step.is_integer() else step
         yield [name, step, "" if math.isnan(time) else time, value, *rest]
-
-
-def _flatten(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in row.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _cell(value: object) -> object:

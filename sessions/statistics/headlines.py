@@ -73,9 +73,8 @@ def _losses(run: Snapshot) -> Iterator[Headline]:
         title = f"{'Latest' if run.active else 'Final'} {name}"
         yield Headline(f"final_{role}", title, last, step=_step(series, int(pieces.end[-1]) - 1))
         if (best := extreme_index(series, pieces, highest=False)) is not None:
-            yield Headline(
-                f"best_{role}", f"Best {name}", float(series.value[best]), step=_step(series, best)
-            )
+            lowest = float(series.value[best])
+            yield Headline(f"best_{role}", f"Best {name}", lowest, step=_step(series, best))
 
 
 def _pace(run: Snapshot) -> Iterator[Headline]:

@@ -85,8 +85,10 @@ class Incidents:
         found = []
         if len(places):
             between = np.diff(places, prepend=self._last_bad - self._seen) - 1
-            for at in np.flatnonzero(between >= self._quiet if self._needed else between >= -1).tolist():
-                if not self._needed or between[at] >= self._needed:
+            if not self._needed:  # the first bad point needs no calm before it
+                between[0] = self._quiet
+            for at in np.flatnonzero(between >= self._quiet).tolist():
+                if between[at] >= self._needed:
                     found.append(int(places[at]))
                     self._needed = self._needed * self._backoff or self._quiet
             self._last_bad = self._seen + int(places[-1])

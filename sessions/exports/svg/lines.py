@@ -76,15 +76,13 @@ def line_card(
     limit = run.limits.get(first.name)
     plot = _Plot(width, height, window, _span(list(curves.values()), limit))
     alerts = [alert for alert in run.alerts if alert.get("series") in (*(one.name for one in series), None)]
+    drawn = [tag("g", _drawn(plot, one, axis), class_=colour(at)) for at, one in enumerate(curves.values())]
     parts = [
         *(_y_axis(plot, first.unit) if any(one.extremes() for one in series) else ()),
         *_x_axis(plot, axis),
         *_limit(plot, limit, first.unit),
         *_alerts(plot, alerts[:_MOST_MARKS], axis),
-        *(
-            tag("g", _drawn(plot, one, axis), class_=colour(place))
-            for place, one in enumerate(curves.values())
-        ),
+        *drawn,
     ]
     named = wide or len(curves) > 1
     keys = legend(map(one_line, curves)) if named else [f"last {quantity(first.last, first.unit)} · "]
@@ -173,13 +171,8 @@ def _drawn(plot: _Plot, curve: _Curve, axis: str) -> Iterator[Markup]:
     yield tag("path", d=_path(x, [y], kept.joined), class_="line")
     if len(kept) <= _FEW_POINTS:
         for at in np.flatnonzero(np.isfinite(y)).tolist():
-            yield tag(
-                "circle",
-                tag("title", quantity(float(smooth[at]), curve.series.unit)),
-                cx=x[at],
-                cy=y[at],
-                r=2.5,
-            )
+            hover = tag("title", quantity(float(smooth[at]), curve.series.unit))
+            yield tag("circle", hover, cx=x[at], cy=y[at], r=2.5)
     yield from _outliers(plot, kept, curve.series.unit)
     yield tag("g", _not_finite(plot, curve.left_out), class_="abandoned")
     yield from _not_finite(plot, kept)
@@ -207,12 +200,10 @@ def _outliers(plot: _Plot, columns: Columns, unit: str) -> Iterator[Markup]:
         beyond = np.flatnonzero(sign * np.clip(values, -1e300, 1e300) > sign * edge).tolist()
         y, labelled = _TOP - 2 if sign > 0 else plot.floor - 8, [math.inf]
         for at in sorted(beyond, key=lambda at: -sign * values[at]):
-            text = (
-                quantity(float(values[at]), unit) if unit in ("s", "bytes") else number(float(values[at]), 3)
-            )
-            yield tag(
-                "path", tag("title", text), d=f"M{x[at] - 4:.1f} {y}h8l-4 {-7 * sign}z", class_="outlier"
-            )
+            value = float(values[at])
+            text = quantity(value, unit) if unit in ("s", "bytes") else number(value, 3)
+            triangle = f"M{x[at] - 4:.1f} {y}h8l-4 {-7 * sign}z"
+            yield tag("path", tag("title", text), d=triangle, class_="outlier")
             if all(abs(x[at] - other) > _LABEL_ROOM for other in labelled):
                 labelled.append(x[at])
                 yield _beside(plot, text, x[at], y, "value")
@@ -232,7 +223,6 @@ def _not_finite(plot: _Plot, columns: Columns) -> Iterator[Markup]:
 
 
 def _beside(plot: _Plot, text: str, x: float, y: float, kind: str) -> Markup:
-    flipped = x > plot.width - _RIGHT - _LABEL_ROOM
-    return tag(
-        "text", text, x=x + (-7 if flipped else 7), y=y, class_=kind, text_anchor="end" if flipped else None
-    )
+    if x > plot.width - _RIGHT - _LABEL_ROOM:
+        return tag("text", text, x=x - 7, y=y, class_=kind, text_anchor="end")
+    return tag("text", text, x=x + 7, y=y, class_=kind)

@@ -1,6 +1,7 @@
 """A benchmark's bars by round and model, and heat maps."""
 
 from collections.abc import Iterator, Sequence
+from statistics import median
 
 from mltop.sessions.exports.svg.elements import Markup, card, colour, drawing, legend, tag
 from mltop.sessions.format.events import Event
@@ -46,12 +47,8 @@ def _round_labels(spec: TableSpec, rounds: Sequence[Round]) -> list[str]:
     """Names only what differs between the rounds."""
     columns = list(enumerate(spec.with_role("round")))
     varying = [(at, column) for at, column in columns if len({round[at] for round in rounds}) > 1] or columns
-    return [
-        ", ".join(
-            f"{one_line(column.title).lower()} {quantity(round[at], column.unit)}" for at, column in varying
-        )
-        for round in rounds
-    ]
+    named = [(at, one_line(column.title).lower(), column.unit) for at, column in varying]
+    return [", ".join(f"{name} {quantity(one[at], unit)}" for at, name, unit in named) for one in rounds]
 
 
 def _bar(
@@ -62,7 +59,7 @@ def _bar(
         status = DASH if is_ok(rows[-1]) else one_line(rows[-1]["status"]).replace("oom", "out of memory")
         yield tag("text", status, x=x, y=y + 12, class_="bad")
         return
-    middle = (figures[len(figures) // 2] + figures[(len(figures) - 1) // 2]) / 2
+    middle = median(figures)
     low, high = (x + max(figure, 0) * scale for figure in (figures[0], figures[-1]))
     yield tag("rect", x=x, y=y, width=max(middle * scale, 1), height=_BAR - 3, rx=2, class_="bar")
     if high - low > 5:
@@ -87,9 +84,8 @@ def heat_card(title: str, event: Event, width: int) -> Markup | None:
         hover = tag("title", f"{names[0]} {x}, {names[1]} {y}: {quantity(cell, unit)}")
         place = {"x": 36 + x * side, "y": 4 + y * side, "width": side * 0.92, "height": side * 0.92}
         parts.append(tag("rect", hover, **place, rx=2, opacity=strength, class_="bar c0"))
-    detail = (
-        f"{names[0]} across, {names[1]} down; from {quantity(low, unit)} (faint) to {quantity(high, unit)}"
-    )
+    shades = f"from {quantity(low, unit)} (faint) to {quantity(high, unit)}"
+    detail = f"{names[0]} across, {names[1]} down; {shades}"
     return card(title, detail, drawing(width, counts[1] * side + 26, title, parts), wide=True)
 
 

@@ -57,8 +57,7 @@ class ConsoleParser:
         if not data:
             self._reader.rest()
         self._reader.report()
-        self._out.damaged += self._lines.skipped
-        self._lines.skipped = 0
+        self._out.damaged += self._lines.take_skipped()
 
     def end(self) -> None:
         self._read(self._lines.take_partial() + b"\n")

@@ -1,4 +1,4 @@
-"""One step axis for a run whose log starts counting again in each epoch."""
+"""The names of counters, and one step axis for a log that starts counting again in each epoch."""
 
 import math
 import re
@@ -13,13 +13,16 @@ STEP_NAMES = word_set("step iter iteration itr it update trainstep trainingstep 
 MINOR_STEP_NAMES = word_set(
     "batch batchidx minibatch steps iters iterations updates timestep timesteps episode round generation"
 )
-MINOR_RANK = 2
-"""What `step_rank` gives for MINOR_STEP_NAMES."""
 EPOCH_NAMES = word_set("epoch ep epochnum currentepoch trainepoch")
 TOTAL_STEP_NAMES = word_set(
     "totalsteps maxsteps maxiter maxiters totaliters trainiters numsteps totaloptimizationsteps "
     "numtrainingsteps totaltrainingsteps maxtrainsteps numiterations"
 )
+
+MINOR_RANK = 2
+"""What `step_rank` gives for MINOR_STEP_NAMES."""
+EPOCH_RANK = -1
+"""Stands for the epoch, among the ranks of steps."""
 
 
 def folded(name: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from mltop.sessions.errors import InputError, suggest
@@ -10,7 +11,7 @@ from mltop.sessions.format.events import Event, is_samples
 from mltop.sessions.format.secrets import mask
 from mltop.sessions.model.roles import is_eval
 from mltop.sessions.readers.logs.files import FileFeed
-from mltop.sessions.readers.logs.folders import FolderFeed
+from mltop.sessions.readers.logs.folders import feed_for
 from mltop.sessions.readers.logs.following.tail import Pipe
 from mltop.sessions.readers.logs.formats import TRIED
 from mltop.sessions.readers.logs.merging import MergedFeed
@@ -36,21 +37,17 @@ def is_abandoned(updated: float | None) -> bool:
 
 def open_log(path: Path, *, follow: bool = True, options: ReadOptions = _DEFAULTS) -> "LogFeed":
     """Reads nothing yet. `-` is standard input."""
-    return LogFeed(_open(path, follow, options), [path], follow=follow, options=options)
+    return LogFeed(feed_for(path, follow=follow, options=options), [path], follow=follow, options=options)
 
 
 def open_merged(
     sources: Sequence[Path | Feed], *, follow: bool = True, options: ReadOptions = _DEFAULTS
 ) -> "LogFeed":
     """Logs, and feeds of any other kind, as one run."""
-    feeds = [_open(one, follow, options) if isinstance(one, Path) else one for one in sources]
+    open_path = partial(feed_for, follow=follow, options=options)
+    feeds = [open_path(one) if isinstance(one, Path) else one for one in sources]
     paths = [feed.path for feed in feeds if feed.path]
     return LogFeed(MergedFeed(feeds, paths[0], overlapping=True), paths, follow=follow, options=options)
-
-
-def _open(path: Path, follow: bool, options: ReadOptions) -> Feed:
-    kind = FolderFeed if path.is_dir() else FileFeed
-    return kind(path, follow=follow, options=options)
 
 
 class LogFeed:
@@ -110,14 +107,14 @@ class LogFeed:
         if isinstance(next(iter(samples["values"].values()), None), list):
             return [samples]
         first = not self._records
-        self._records += first or not any(map(is_eval, samples["values"]))
+        if first or not any(map(is_eval, samples["values"])):
+            self._records += 1
+        numbered = {**samples, "step": self._records}
+        if not first:
+            return [numbered]
         counting: Event = {"kind": "progress", "time": 0.0, "done": None, "total": None, "unit": "records"}
-        note: Event = {
-            "kind": "note",
-            "time": None,
-            "text": "The log has no steps, so its records are numbered.",
-        }
-        return [counting, note] * first + [{**samples, "step": self._records}]
+        text = "The log has no steps, so its records are numbered."
+        return [counting, {"kind": "note", "time": None, "text": text}, numbered]
 
     def _identity(self) -> Event:
         places = [str(path if str(path) == "-" else path.absolute()) for path in self._paths]

@@ -18,12 +18,13 @@ from mltop.sessions.readers.source import FeedStatus
 
 _BUDGET_S = 0.04
 _HEAD_BYTES = 2**18
-_PIECE_BYTES = {None: 2**16, formats.TENSORBOARD: 2**21, formats.JSON: 2**22, formats.PRINTED: 2**14}
+_USUAL_PIECE_BYTES = 2**16
+_PIECE_BYTES = {formats.TENSORBOARD: 2**21, formats.JSON: 2**22, formats.PRINTED: 2**14}
 _SMALLEST_STRIDE_BYTES = 128
 
 
 class FileFeed:
-    def __init__(self, path: Path, *, follow: bool, options: ReadOptions, prefix: str | None = None) -> None:
+    def __init__(self, path: Path, *, follow: bool, options: ReadOptions, prefix: str = "") -> None:
         """`prefix` goes before the names in an event file."""
         self.path = path
         piped = str(path) == "-" or path.is_fifo() or path.is_char_device()
@@ -34,7 +35,7 @@ class FileFeed:
         self._follow, self._options = follow, options
         # Keras writes the same names in train/ and validation/.
         folder = path.absolute().parent.name
-        self._prefix = prefix if prefix is not None else f"{folder}/" if folder.lower() in EVAL_WORDS else ""
+        self._prefix = prefix or (f"{folder}/" if folder.lower() in EVAL_WORDS else "")
         self._decoder = Decoder(str(path))
         self._out = Collector()
         self._parser: Parser | None = None
@@ -72,7 +73,7 @@ class FileFeed:
     def _advance(self, events: list[Event]) -> None:
         if self._refusal:
             raise InputError(self._refusal)
-        limit = _PIECE_BYTES.get(self.format, 2**16)
+        limit = _PIECE_BYTES.get(self.format or "", _USUAL_PIECE_BYTES)
         busy = self._out.backlog or self._decoder.backlog
         chunk = Chunk() if busy else self.tail.read(limit)
         try:

@@ -106,9 +106,7 @@ class FolderFeed:
         for path, prefix in found:
             if path not in self._event_files:
                 self._event_files.add(path)
-                self._merged.add(
-                    FileFeed(path, follow=self._follow, options=self._options, prefix=prefix or None)
-                )
+                self._merged.add(FileFeed(path, follow=self._follow, options=self._options, prefix=prefix))
 
     def _add_only_run(self) -> None:
         found = runs.find_runs(self.path)
@@ -119,8 +117,12 @@ class FolderFeed:
                 "Name one of them, or list them all with mltop watch."
             )
         for path in found:
-            kind = FolderFeed if path.is_dir() else FileFeed
-            self._merged.add(kind(path, follow=self._follow, options=self._options))
+            self._merged.add(feed_for(path, follow=self._follow, options=self._options))
+
+
+def feed_for(path: Path, *, follow: bool, options: ReadOptions) -> FolderFeed | FileFeed:
+    kind = FolderFeed if path.is_dir() else FileFeed
+    return kind(path, follow=follow, options=options)
 
 
 def _step_of(state: Path) -> int:
@@ -141,11 +143,9 @@ def _settings(folder: Path) -> list[Event]:
 
 
 def _typed(text: str) -> object:
+    if not text[-1].isdigit():
+        return {"true": True, "false": False, "null": None}.get(text, text.strip("'\""))
     for kind in (int, float):
         with suppress(ValueError):
-            return (
-                kind(text)
-                if text[-1].isdigit()
-                else {"true": True, "false": False, "null": None}.get(text, text.strip("'\""))
-            )
+            return kind(text)
     return text

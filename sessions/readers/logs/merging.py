@@ -32,6 +32,11 @@ class _Stretch:
     feed: Feed
     offset: int
 
+    def read(self, start: int, end: int) -> bytes:
+        """The bounds are places in the whole."""
+        shift = self.offset - self.start
+        return self.feed.read_output(max(start, self.start) + shift, end + shift)
+
 
 @dataclass
 class _Known:
@@ -110,9 +115,7 @@ class MergedFeed:
         first = max(bisect_right(stretches, start, key=lambda one: one.start) - 1, 0)
         ends = [one.start for one in stretches[1:]] + [self._output_size]
         return b"".join(
-            one.feed.read_output(
-                one.offset + max(start - one.start, 0), one.offset + min(end, until) - one.start
-            )
+            one.read(start, min(end, until))
             for one, until in zip(stretches[first:], ends[first:], strict=False)
             if one.start < end and start < until
         )

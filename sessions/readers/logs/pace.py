@@ -27,9 +27,9 @@ class Pace:
             return [_progress(event, event.get("done"), event["time"])]
         # The samples' own steps and times then give the rate, at any moment of a replay too.
         before, self._plan = self._plan, plan
-        return (
-            [] if plan == before else [_progress(event, None, event["time"] if before is not None else 0.0)]
-        )
+        if plan == before:
+            return []
+        return [_progress(event, None, 0.0 if before is None else event["time"])]
 
     def caught_up(self, written: float | None) -> list[Event]:
         if self._waiting is None:

@@ -9,6 +9,7 @@ import pytest
 from mltop.sessions.alerts.actions import run_hook
 from mltop.sessions.alerts.feed import AlertingFeed
 from mltop.sessions.alerts.monitor import Monitor
+from mltop.sessions.alerts.options import KINDS
 from mltop.sessions.format.events import plain
 from mltop.sessions.readers.logs.detect import open_log
 from mltop.sessions.readers.logs.options import ReadOptions
@@ -67,16 +68,7 @@ def fed(batches):
 def test_alerts_are_causal_and_the_same_however_batched(seed):
     events, chance = troubled(seed), random.Random(seed)
     live = fed([event] for event in events)
-    assert {kind for _, kind, *_ in live} >= {
-        "nonfinite",
-        "spike",
-        "divergence",
-        "stall",
-        "slowdown",
-        "memory",
-        "rewind",
-        "rule",
-    }
+    assert {kind for _, kind, *_ in live} >= set(KINDS) - {"disk", "deadline"}
     assert fed([events]) == live
     for cuts in (3, 40, 700):
         edges = [0, *sorted(chance.sample(range(len(events)), cuts)), len(events)]

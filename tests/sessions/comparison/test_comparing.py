@@ -78,11 +78,8 @@ def test_verdicts_follow_what_is_better():
     ]
     comparison = compare(runs)
     for key in ("rate", "latency.median"):
-        assert [row.changes[key].verdict for row in comparison.rows] == [
-            "faster",
-            "no clear difference",
-            "slower",
-        ]
+        verdicts = [row.changes[key].verdict for row in comparison.rows]
+        assert verdicts == ["faster", "no clear difference", "slower"]
     low, high = comparison.rows[0].changes["rate"].interval
     assert 1.95 < low < 2 < high < 2.05
     [table] = tables(comparison)
@@ -106,10 +103,8 @@ def test_a_row_that_no_longer_runs_does_not_pass():
     ]
     bad = replace(good, name="b", results=tuple(rows))
     gate = judge(compare([good, bad]), 0.05)
-    assert (gate.exit_code, gate.text) == (
-        2,
-        "m at context 64 ran in the baseline, but now its status is oom.",
-    )
+    assert gate.exit_code == 2
+    assert gate.text == "m at context 64 ran in the baseline, but now its status is oom."
     assert judge(compare([bad, bad]), 0.05).exit_code == 0
 
 

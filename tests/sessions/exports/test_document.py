@@ -55,13 +55,10 @@ def test_the_export_has_the_fixed_keys(folder):
     assert (exported["format"], exported["id"], exported["output"]) == (1, folder.name, "one\ntwo\n")
     assert (exported["roles"]["train_loss"], exported["roles"]["eval_loss"]) == ("loss", None)
 
-    shown, [listed] = (
-        json.loads(mltop("show", "last", "--json").stdout),
-        json.loads(mltop("ls", "--json").stdout),
-    )
-    assert shown == {
-        key: value for key, value in exported.items() if key not in ("series", "output", "timeline")
-    }
+    shown = json.loads(mltop("show", "last", "--json").stdout)
+    [listed] = json.loads(mltop("ls", "--json").stdout)
+    bulky = ("series", "output", "timeline")
+    assert shown == {key: value for key, value in exported.items() if key not in bulky}
     assert "events" not in listed
     for key in ("format", "id", "name", "workload", "state", "config", "environment", "results"):
         assert listed[key] == exported[key]
@@ -86,11 +83,8 @@ def test_an_export_opens_again_as_the_same_run(folder, tmp_path, save):
 
     source, snapshot = load_source(tmp_path / "copy")
     then = snapshot.at_time(0.25)
-    assert (then.state, then.progress.done, source.read_output(0, then.output_size)) == (
-        "running",
-        2,
-        b"one\n",
-    )
+    assert (then.state, then.progress.done) == ("running", 2)
+    assert source.read_output(0, then.output_size) == b"one\n"
 
 
 def test_a_bad_export_is_refused_with_the_cause(folder, tmp_path, monkeypatch):
@@ -106,13 +100,8 @@ def test_a_bad_export_is_refused_with_the_cause(folder, tmp_path, monkeypatch):
 
 def test_csv_keeps_every_digit_and_no_formula(folder):
     rows = list(csv.DictReader(io.StringIO(mltop("export", "last", "--format", "csv").stdout)))
-    assert [row["value"] for row in rows if row["series"] == "loss"] == [
-        "1.0",
-        "0.5",
-        str(1 / 3),
-        "nan",
-        "-inf",
-    ]
+    values = [row["value"] for row in rows if row["series"] == "loss"]
+    assert values == ["1.0", "0.5", str(1 / 3), "nan", "-inf"]
     assert list(rows[-1].values()) == ['\'=HYPERLINK("x")', "", "0.3", "-1.0", "", "", "'@a", "", ""]
     assert mltop("export", "last", "--results").stdout.splitlines() == [
         "model,status,latency.median",

@@ -74,7 +74,7 @@ class Lines:
 
     def __init__(self, limit_bytes: int) -> None:
         self.partial = bytearray()
-        self.skipped = 0
+        self._skipped = 0
         self._limit_bytes = limit_bytes
         self._skipping = False
 
@@ -91,10 +91,15 @@ class Lines:
         if len(self.partial) > self._limit_bytes:
             self.partial.clear()
             self._skipping = True
-            self.skipped += 1
+            self._skipped += 1
         kept = [line for line in lines if len(line) <= self._limit_bytes]
-        self.skipped += len(lines) - len(kept)
+        self._skipped += len(lines) - len(kept)
         return kept
+
+    def take_skipped(self) -> int:
+        """How many lines have been skipped since it was last asked."""
+        skipped, self._skipped = self._skipped, 0
+        return skipped
 
     def take_partial(self) -> bytes:
         line = bytes(self.partial)

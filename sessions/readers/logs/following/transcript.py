@@ -5,6 +5,8 @@ import tempfile
 import threading
 from dataclasses import dataclass
 
+_MOST_OPEN_ROTATIONS = 8
+
 
 @dataclass
 class _Part:
@@ -32,9 +34,8 @@ class Transcript:
         with self._lock:
             self._fresh = True
             for age, part in enumerate(reversed(self._parts)):
-                if part.descriptor is not None and (
-                    age > 8 or os.path.sameopenfile(part.descriptor, descriptor)
-                ):
+                is_same = part.descriptor is not None and os.path.sameopenfile(part.descriptor, descriptor)
+                if is_same or age > _MOST_OPEN_ROTATIONS:
                     _close(part)
 
     def extend(self, data: bytes, descriptor: int | None) -> None:

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from mltop.sessions.readers.logs.counting import StepCounter
+from mltop.sessions.readers.logs.counting import MINOR_RANK, StepCounter
 from mltop.sessions.readers.logs.outer import OuterLoops
 from mltop.sessions.readers.logs.printed.readings import Reading
 
@@ -64,9 +64,7 @@ class Axis:
 
     def is_inner(self, reading: Reading) -> bool:
         """Whether the line counts the batches of an evaluation, not the run's steps."""
-        return (
-            reading.shape.evaluating and reading.length is not None and reading.length != self._counter.length
-        )
+        return reading.shape.evaluating and reading.length not in (None, self._counter.length)
 
     def progress(self) -> tuple[float, float | None, str, str] | None:
         """What is done, the total, their unit, and a label if they are of one epoch or fold only."""
@@ -86,10 +84,9 @@ class Axis:
             return done, self.epochs and max(self.epochs, done), "epochs", ""
         counter = self._counter
         by_epoch = counter.restarts or (counter.restarts is None and self._looks_by_epoch)
-        total = (
-            self.planned_steps if self._laps or (by_epoch and not self.epochs) else counter.total(self.epochs)
-        )
-        if (total := total or self.planned_steps) and self.step <= total:
+        can_tell = not self._laps and (self.epochs or not by_epoch)
+        total = (counter.total(self.epochs) if can_tell else None) or self.planned_steps
+        if total and self.step <= total:
             return self.step, total, "steps", ""
         if by_epoch and counter.length:
             epoch = (self.epoch if self.epoch is not None else 1) + self._laps
@@ -98,7 +95,7 @@ class Axis:
 
     def _lead(self, reading: Reading, step: float) -> float:
         epoch = self.epoch
-        unnamed = reading.shape.step is None or reading.shape.step.rank >= 2
+        unnamed = reading.shape.step is None or reading.shape.step.rank >= MINOR_RANK
         self._looks_by_epoch = epoch is not None and unnamed and not reading.under_heading
         if reading.on_bar:
             # A bar that fills and starts again has begun an epoch, even if nothing says so.
@@ -113,58 +110,3 @@ class Axis:
             return self.step if self.step is not None else self.epoch or 0
         offset = self._counter.offset
         return offset + step if step < offset or step <= (self._counter.length or 0) else step
-
-
-class TrainerSteps:
-    """The Hugging Face Trainer prints no steps with its figures; its bar has them.
-
-    Written to a file, the figures are block-buffered and come in bursts, long after their steps.
-    They are then spread at the logging interval, which the first burst gives away.
-    """
-
-    def __init__(self) -> None:
-        self.waiting: list[Reading] = []
-        self._seen = False
-        self._last = 0
-        self._interval: int | None = None
-
-    def recognises(self, reading: Reading) -> bool:
-        """Others print dicts too, but with a step, or a whole epoch and none of the Trainer's keys."""
-        if not reading.shape.is_dict or reading.step is not None or reading.epoch is None:
-            return False
-        own = any(
-            name in ("learning_rate", "grad_norm") or name.endswith("_runtime") for name in reading.values
-        )
-        self._seen = self._seen or own or (reading.has_quality and not reading.epoch.is_integer())
-        return self._seen
-
-    def release(self, before: int, after: int) -> list[Reading]:
-        """Takes the bar's count before the waiting lines and after them."""
-        readings, self.waiting = self.waiting, []
-        losses = [one for one in readings if "loss" in one.values]
-        if before < self._last:
-            self._last, self._interval = 0, None
-        first_step_too = self._last == 0 and _starts_with_step_one(losses)
-        if len(losses) > 1 and self._interval is None:
-            self._interval = _guess_interval(before - self._last, len(losses) - first_step_too)
-        for reading in readings:
-            if self._interval is None:
-                self._last = after
-            elif "train_runtime" in reading.values:
-                self._last = before
-            elif "loss" in reading.values:
-                following = (self._last // self._interval + 1) * self._interval
-                self._last = 1 if first_step_too and reading is losses[0] else min(following, before)
-            reading.step = float(self._last)
-        return readings
-
-
-def _starts_with_step_one(losses: list[Reading]) -> bool:
-    epochs = [one.values.get("epoch", 0) for one in losses[:3]]
-    return len(epochs) == 3 and epochs[0] < 0.4 * (epochs[2] - epochs[1]) and epochs[2] - epochs[1] > 0.025
-
-
-def _guess_interval(steps: int, count: int) -> int:
-    """The line that overflowed the buffer may still be in it. People choose round intervals."""
-    exact = [steps // lines for lines in (count, count + 1) if steps and steps % lines == 0]
-    return max(exact, key=lambda one: one % 5 == 0 or one == 1, default=max(steps // count, 1))

@@ -65,9 +65,8 @@ def _tqdm(line: str, found: re.Match[str]) -> tuple[Bar, str]:
     label = label.rstrip("0123456789") if drawn else before.rstrip("| ")
     unit = found["unit"] or "it"
     step_s, counts_steps = _step_seconds(found["rate"], unit), bool(_STEP_UNITS.search(unit))
-    return Bar(
-        "tqdm", int(found["done"]), _total(found), label.strip(" :"), figures, step_s, counts_steps
-    ), rest
+    bar = Bar("tqdm", int(found["done"]), _total(found), label.strip(" :"), figures, step_s, counts_steps)
+    return bar, rest
 
 
 def _drawn(style: Literal["keras", "rich"], found: re.Match[str], label: str, figures: str) -> Bar:
@@ -86,7 +85,8 @@ def _up_to_closing_bracket(text: str) -> tuple[str, str]:
 
 
 def _total(found: re.Match[str]) -> int | None:
-    return int(found["total"]) or None if (found["total"] or "").isdigit() else None
+    total = found["total"] or ""
+    return int(total) if total.isdigit() and int(total) else None
 
 
 def _step_seconds(rate: str | None, unit: str) -> float | None:
@@ -115,12 +115,7 @@ class MainBar:
             return False
         main = self.bar
         if main is None or has_loss or bar.total == main.total or (_is_full(main) and not self._in_use):
-            if (
-                main
-                and bar.total == main.total
-                and bar.done < main.done
-                and 2 * main.done >= (main.total or 0)
-            ):
+            if main and _starts_again(main, bar):
                 self._earlier_laps += main.total or main.done
             self.bar, self._other = bar, None
             self._in_use = self._in_use or has_loss
@@ -134,6 +129,11 @@ class MainBar:
             self.bar = self._other
         self._in_use = self.bar is not None
         return self.bar
+
+
+def _starts_again(before: Bar, bar: Bar) -> bool:
+    half_full = 2 * before.done >= (before.total or 0)
+    return half_full and bar.total == before.total and bar.done < before.done
 
 
 def _is_full(bar: Bar) -> bool:

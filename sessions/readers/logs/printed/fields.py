@@ -76,9 +76,8 @@ def _without_separator(before: str) -> tuple[str, bool, str]:
     if wrapper := next((one for one in _WRAPPERS if bracket and text.endswith(one)), None):
         text, bracket = text.removesuffix(wrapper).rstrip(), ""
     separator = next((one for one in _SEPARATORS if text.endswith(one)), "")
-    text = text.removesuffix(
-        separator or (" of" if text.endswith(" of") and " out " not in text[-8:] else " -")
-    ).rstrip()
+    filler = " of" if text.endswith(" of") and " out " not in text[-8:] else " -"
+    text = text.removesuffix(separator or filler).rstrip()
     return text.removesuffix(" is") if separator else text, bool(separator), bracket
 
 
@@ -94,9 +93,8 @@ def _split_name(text: str) -> tuple[str, str, bool, str]:
         text = text[: bracket.start()]
         unit, suffix = (bracket[1], "") if _is_unit(bracket[1]) else ("", bracket[0])
     chunk = _DELIMITER.split(text[recent:])[-1].split()
-    start = max(
-        (place + 1 for place, word in enumerate(chunk) if word.lower() in PROSE and len(chunk) > 1), default=0
-    )
+    prose = [place for place, word in enumerate(chunk) if word.lower() in PROSE]
+    start = prose[-1] + 1 if prose and len(chunk) > 1 else 0
     name = " ".join(chunk[start:]).lstrip("./%+-@ ").rstrip(".-")
     if not any(map(str.isalpha, name)) or re.match(r"\d+\.\d", name):
         return text + suffix, "", False, unit
@@ -113,11 +111,6 @@ def _split_unit(after: str, name: str, *, is_last: bool) -> tuple[str, str]:
     if not spaced and (unit in MULTIPLES or _is_unit(unit)):
         return unit, rest
     # In `loss 2.3 tok/s 900` the rate is the next number's name.
-    names_next = (
-        ("/" in unit or unit == "min")
-        and not is_last
-        and not rest.strip()
-        and name
-        and "speed" not in name.lower()
-    )
+    could_name = ("/" in unit or unit == "min") and not is_last and not rest.strip()
+    names_next = could_name and name and "speed" not in name.lower()
     return (unit, rest) if _is_unit(unit) and not names_next else ("", after)

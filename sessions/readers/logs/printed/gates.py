@@ -17,13 +17,15 @@ class Gate:
         counted = reading.step is not None or reading.epoch is not None
         key = (counted, *reading.values)
         loose = reading.shape.loose_words
-        if loose > (12 if counted else 6 if self._trusted else 4):
+        most_loose = 12 if counted else 6 if self._trusted else 4
+        if loose > most_loose:  # a sentence
             return []
         if key in self._trusted:
             return [reading]
         quality = reading.has_quality
-        fractions = 0 if reading.under_heading else 1 if counted or (self._trusted and loose <= 1) else 2
-        if not quality and (loose > 3 or reading.fractions < fractions):
+        likely = counted or (self._trusted and loose <= 1)
+        least_fractions = 0 if reading.under_heading else 1 if likely else 2
+        if not quality and (loose > 3 or reading.fractions < least_fractions):
             return []
         held = self._candidates.pop(key, [])
         sure = reading.measured or (quality and counted and reading.fractions > 0)

@@ -27,10 +27,7 @@ class Columns:
         counters = sum(counter_kind(cell) is not None for cell in cells[:_MAX_CELLS])
         if not known or known + counters < 2 or len(cells) > _MAX_CELLS or PROSE & set(line.lower().split()):
             return False
-        self._header = [
-            cell if cell.count("(") == cell.count(")") else cell.replace("(", " ").strip(")")
-            for cell in cells
-        ]
+        self._header = list(map(_balanced, cells))
         return True
 
     def spell(self, line: str) -> str | None:
@@ -73,6 +70,11 @@ class Boxes:
     def close(self) -> str:
         text, self._pairs, self._section = ", ".join(self._pairs), [], ""
         return text
+
+
+def _balanced(name: str) -> str:
+    """Ultralytics opens a bracket in one column's name, and closes it in another's."""
+    return name if name.count("(") == name.count(")") else name.replace("(", " ").strip(")")
 
 
 def _cells(line: str, separator: str) -> list[str]:

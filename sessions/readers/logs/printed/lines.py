@@ -3,17 +3,17 @@
 import re
 
 from mltop.sessions.readers.logs.collector import Collector
-from mltop.sessions.readers.logs.printed.axis import Axis, TrainerSteps
+from mltop.sessions.readers.logs.printed.axis import Axis
 from mltop.sessions.readers.logs.printed.bars import Bar, MainBar, split_bar
 from mltop.sessions.readers.logs.printed.endings import ending_in, supersedes
 from mltop.sessions.readers.logs.printed.gates import Gate, RankOrder
 from mltop.sessions.readers.logs.printed.grids import Boxes, Columns
 from mltop.sessions.readers.logs.printed.keras import KerasBars
+from mltop.sessions.readers.logs.printed.points import PointWriter
 from mltop.sessions.readers.logs.printed.readings import Reading, read_line, read_pattern
-from mltop.sessions.readers.logs.printed.recording import Recorder
 from mltop.sessions.readers.logs.printed.redraws import Redraws
-from mltop.sessions.readers.logs.printed.shapes import Shape
 from mltop.sessions.readers.logs.printed.tokens import Prefix, strip_prefix
+from mltop.sessions.readers.logs.printed.trainer import TrainerSteps
 
 _HAS_LETTERS = re.compile(r"[A-Za-z]")
 # `Test Error:` says what the next line's figures are.
@@ -28,9 +28,8 @@ class LineReader:
         self.now: float | None = None
         self._out = out
         self._pattern = re.compile(pattern) if pattern else None
-        self._pattern_shape = Shape(has_train_loss=True)
         self._axis, self._gate, self._main = Axis(), Gate(), MainBar()
-        self._recorder = Recorder(out, self._axis)
+        self._points = PointWriter(out, self._axis)
         self._redraws = Redraws(self._admit)
         self._trainer, self._ranks = TrainerSteps(), RankOrder()
         self._columns, self._boxes = Columns(), Boxes()
@@ -58,10 +57,10 @@ class LineReader:
         self._release_trainer(self._main.bar)
         self._close_box()
         for reading in self._ranks.release_waiting():
-            self._recorder.record(reading, self._main.count)
+            self._points.write(reading, self._main.count)
 
     def report(self) -> None:
-        self._recorder.choose_loss()
+        self._points.choose_loss()
         bar = self._main.bar
         if self._keras.epochs_done is not None and self._axis.epochs:
             self._out.progress(self._keras.epochs_done, self._axis.epochs, "epochs", self._epoch_s)
@@ -70,7 +69,7 @@ class LineReader:
             if bar and unit == "steps":
                 done = bar.done if bar.total == total else done
             step_s = bar.step_s if bar and (unit == "steps" or bar.total == total) else self._epoch_s
-            self._out.progress(done, total, unit, step_s or self._recorder.step_s, label)
+            self._out.progress(done, total, unit, step_s or self._points.step_s, label)
         elif bar and bar.total:
             self._out.progress(bar.done, bar.total, "steps", bar.step_s)
 
@@ -79,8 +78,8 @@ class LineReader:
         if self._watch_for_end(text):
             return
         if self._pattern:
-            if (found := read_pattern(self._pattern, line, self._pattern_shape)) and found.values:
-                self._recorder.record(self._marked(found, prefix), self._main.count)
+            if found := read_pattern(self._pattern, line):
+                self._points.write(self._marked(found, prefix), self._main.count)
             return
         if self._boxes.take(text):
             return
@@ -101,12 +100,8 @@ class LineReader:
             self._redraws.release()
             self._axis.outer.note(reading.outer)
         counted = reading.step is not None or reading.epoch is not None
-        if (
-            counted
-            and not reading.has_quality
-            and reading.shape.loose_words <= 4
-            and not reading.shape.is_dict
-        ):
+        terse = reading.shape.loose_words <= 4 and not reading.shape.is_dict
+        if counted and terse and not reading.has_quality:
             self._take_heading(reading)
         elif counted:
             self._heading = None
@@ -119,11 +114,8 @@ class LineReader:
             self._redraws.release()
             self._release_trainer(self._main.bar)
         if self._heading and not counted:
-            reading.step, reading.length, reading.under_heading = (
-                self._heading.step,
-                self._heading.length,
-                True,
-            )
+            reading.step, reading.length = self._heading.step, self._heading.length
+            reading.under_heading = True
             reading.stamp = reading.stamp or self._heading.stamp
         self._admit(reading)
 
@@ -138,7 +130,7 @@ class LineReader:
     def _admit(self, reading: Reading) -> None:
         for admitted in self._gate.admit(reading):
             for one in self._ranks.pass_on(admitted):
-                self._recorder.record(one, self._main.count)
+                self._points.write(one, self._main.count)
 
     def _take_trainers(self, reading: Reading, epoch: float) -> None:
         reading.values["epoch"], reading.epoch = epoch, None
@@ -156,7 +148,7 @@ class LineReader:
             self._trainer.release(before.done, (after or before).done)
         self._trainer.waiting = []
         for reading in readings:
-            self._recorder.record(reading)
+            self._points.write(reading)
             if "train_runtime" in reading.values:
                 self._out.ending = {"state": "finished"}
 
@@ -166,19 +158,15 @@ class LineReader:
             return
         row = self._columns.spell(label) if label else None
         text = row or f"{label} | {bar.figures}"
-        reading = None if self._pattern else read_line(text) if label or bar.figures else None
+        reading = read_line(text) if (label or bar.figures) and not self._pattern else None
         has_loss = bool(reading and reading.shape.has_train_loss)
         before = self._main.bar
         if bar.step_s and bar.total and (has_loss or not (bar.is_chore or bar.style == "keras")):
             self._epoch_s = bar.step_s * bar.total
         if bar.style != "keras" and not row and self._main.see(bar, has_loss=has_loss):
             self._release_trainer(before, bar)
-        if (
-            self._pattern
-            and (found := read_pattern(self._pattern, text, self._pattern_shape))
-            and found.values
-        ):
-            reading = found
+        if self._pattern:
+            reading = read_pattern(self._pattern, text)
         if reading is None or not reading.values:
             if reading and not bar.is_chore and reading.epoch not in (None, self._axis.epoch):
                 self._take(reading)

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from mltop.sessions.readers.logs.counting import EPOCH_RANK, MINOR_RANK
 from mltop.sessions.readers.logs.printed.shapes import Counter, Shape, Slot, shape_of
 from mltop.sessions.readers.logs.printed.tokens import split_numbers, to_float
 from mltop.sessions.readers.logs.quantities import parse_duration
@@ -11,6 +12,7 @@ from mltop.sessions.readers.textfiles import parse_number
 
 _MAX_NUMBERS = 2000
 _MAX_STEP = 1e15
+_OF_A_PATTERN = Shape(has_train_loss=True)
 # Settings and source code hold round numbers; measurements do not.
 _MEASURED = re.compile(r"[.,]\d\d|\.\de|[nN]")
 _PRECISE = re.compile(r"[1-9]\d*[.,]\d{3}|[.,]0*[1-9]\d\d\d|[nN]")
@@ -58,9 +60,8 @@ def read_line(text: str) -> Reading | None:
             reading.values[slot.name] = value
             reading.fractions += not numbers[slot.index].isdigit()
             telling = _MEASURED if slot.plain else _PRECISE
-            reading.measured = reading.measured or (
-                slot.quality and bool(telling.search(numbers[slot.index]))
-            )
+            if slot.quality and not reading.measured:
+                reading.measured = bool(telling.search(numbers[slot.index]))
     reading.step, reading.length = _count(shape.step, numbers)
     reading.epoch, reading.epochs = _count(shape.epoch, numbers)
     for name, index in shape.outer.items():
@@ -68,10 +69,10 @@ def read_line(text: str) -> Reading | None:
             reading.outer[name] = numbers[index].lstrip("0") or "0"
     if shape.inner_step and reading.length is None:
         inner, length = _count(shape.inner_step, numbers)
-        reading.length = length if inner == reading.step and shape.inner_step.rank < 2 else None
+        reading.length = length if inner == reading.step and shape.inner_step.rank < MINOR_RANK else None
     if reading.step is not None and not reading.step.is_integer():
         reading.step = reading.length = None
-    if shape.epoch and shape.epoch.rank >= 0 and not (reading.epoch or 0.0).is_integer():
+    if shape.epoch and shape.epoch.rank != EPOCH_RANK and not (reading.epoch or 0.0).is_integer():
         reading.epoch = reading.step = None  # a bare pair of fractions is a list
     if shape.planned_steps is not None:
         reading.planned_steps = _count(Counter(shape.planned_steps, None), numbers)[0]
@@ -80,7 +81,7 @@ def read_line(text: str) -> Reading | None:
     return reading
 
 
-def read_pattern(pattern: re.Pattern[str], text: str, shape: Shape) -> Reading | None:
+def read_pattern(pattern: re.Pattern[str], text: str) -> Reading | None:
     if not (found := pattern.search(text)):
         return None
     values = {
@@ -89,7 +90,7 @@ def read_pattern(pattern: re.Pattern[str], text: str, shape: Shape) -> Reading |
         if cell and (value := parse_number(cell.rstrip(",;%"))) is not None
     }
     step, length, epoch = (_usable(values.pop(name, None)) for name in ("step", "total", "epoch"))
-    return Reading(shape, values, step, length, epoch, measured=True)
+    return Reading(_OF_A_PATTERN, values, step, length, epoch, measured=True) if values else None
 
 
 def _value(slot: Slot, numbers: list[str]) -> float | None:
@@ -97,12 +98,8 @@ def _value(slot: Slot, numbers: list[str]) -> float | None:
     value = to_float(text)
     if value is None:
         return None
-    if (
-        slot.total is not None
-        and slot.quality
-        and text.isdigit()
-        and (whole := to_float(numbers[slot.total]))
-    ):
+    whole = None if slot.total is None else to_float(numbers[slot.total])
+    if whole and slot.quality and text.isdigit():
         return value / whole  # `Accuracy: 9800/10000`
     # Scaling in binary would turn 213.66 ms into 0.21366000000000002 s.
     return value if slot.scale == 1 else float(f"{value * slot.scale:.14g}")

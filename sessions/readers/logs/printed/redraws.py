@@ -34,9 +34,8 @@ class Redraws:
         if self._held is None:
             return
         (key, reading), self._held = self._held, None
-        changed = {
-            name for name, value in reading.values.items() if repr(self._shown.get(name)) != repr(value)
-        }
+        # As text, NaN equals NaN.
+        changed = {name for name, one in reading.values.items() if repr(self._shown.get(name)) != repr(one)}
         self._shown = self._shown | reading.values if len(self._shown) < 1000 else dict(reading.values)
         if reading.step is not None:
             # Lightning goes on showing the last validation, and the last loss as an epoch begins.

@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, is_eval, is_loss, loss_rank, words
-from mltop.sessions.readers.logs.counting import TOTAL_STEP_NAMES, folded
+from mltop.sessions.model.roles import EVAL_WORDS, TEST_WORDS, TRAIN_WORDS, is_loss, words
+from mltop.sessions.readers.logs.counting import EPOCH_RANK, MINOR_RANK, TOTAL_STEP_NAMES, folded
 from mltop.sessions.readers.logs.outer import OUTER_COUNTERS
 from mltop.sessions.readers.logs.printed import vocabulary
 from mltop.sessions.readers.logs.printed.fields import Field, find_fields, scale_of
 from mltop.sessions.readers.logs.printed.vocabulary import ASIDES, PROSE, counter_kind, is_plain, is_quality
 from mltop.sessions.readers.logs.quantities import MULTIPLES, unit_in_name
 
-_EPOCH, _UNNAMED = -1, 3
+_UNNAMED = MINOR_RANK + 1
 _TEXT_SETTING = re.compile(
     r"""\w['"]?(?:=|: )(?:True|False|None|true|false|null|['"][^#])|\w=[A-Za-z_]+[,)]"""
 )
@@ -75,9 +75,7 @@ def shape_of(template: str) -> Shape:
     is_config = settings >= 3 and 2 * settings > len(shape.slots)
     if reader.is_aside or is_config or _CODE_OR_WARNING.search(template):
         return Shape(planned_steps=shape.planned_steps)
-    shape.has_train_loss = any(
-        loss_rank(one.name) is not None and not is_eval(one.name) for one in shape.slots
-    )
+    shape.has_train_loss = any(vocabulary.is_train_loss(slot.name) for slot in shape.slots)
     return shape
 
 
@@ -116,11 +114,10 @@ class _Reader:
         measured = any(slot.quality for slot in self.shape.slots)
         # In `step 5 | saving | loss 0.3` the aside is only a part of the line.
         counted = self.shape.step or self.shape.epoch or self._unnamed
-        near = (
-            _WHOLE_WORD.findall(loose.rpartition("|")[2])
-            if counted
-            else [*found, *name.lower().split(), *words(name)[:1]]
-        )
+        if counted:
+            near = _WHOLE_WORD.findall(loose.rpartition("|")[2])
+        else:
+            near = [*found, *name.lower().split(), *words(name)[:1]]
         self.is_aside = self.is_aside or (not measured and not ASIDES.isdisjoint(near))
         for word in found:
             if word in EVAL_WORDS or word in TRAIN_WORDS:
@@ -146,25 +143,19 @@ class _Reader:
         kind = counter_kind("".join(parts[-length:])) if parts else None
         before = parts[:-length]
         following = self.fields[place + 1] if place + 1 < len(self.fields) else None
-        if kind is None and following and following.bracket and following.total and not following.name:
-            # `Train: 3 [50/1251]`
-            kind, before = (_EPOCH, parts) if place == 0 and folded(one.name) in TRAIN_WORDS else (None, [])
-        if (
-            kind is None
-            or one.unit not in ("", "k", "K")
-            or vocabulary.NOT_A_COUNTER_AFTER & {*words(" ".join(before))}
-        ):
+        before_a_count = following and following.bracket and following.total and not following.name
+        if kind is None and before_a_count and place == 0 and folded(one.name) in TRAIN_WORDS:
+            kind, before = EPOCH_RANK, parts  # `Train: 3 [50/1251]`
+        if kind is None or one.unit not in ("", "k", "K"):
             return False
-        if before and is_quality(" ".join(before)):  # `loss step: 0.3`
+        qualifier = " ".join(before)  # `warmup steps: 100`, `loss step: 0.3`
+        if vocabulary.NOT_A_COUNTER_AFTER.intersection(words(qualifier)) or is_quality(qualifier):
             return False
-        self._note_words(f"{one.lead} {' '.join(before)}")
+        self._note_words(f"{one.lead} {qualifier}")
         subject = _SUBJECT.search(one.lead[-80:])
         if subject and is_quality(subject[1]):
-            if (
-                one.explicit
-                and one.total is None
-                and not (following and following.explicit and not following.name)
-            ):
+            value_follows = following and following.explicit and not following.name
+            if one.explicit and one.total is None and not value_follows:
                 self._add_slot(one, subject[1])  # `Loss for this epoch: 0.45`
                 return True
             self._promised = subject[1]  # `Loss after epoch 3: 0.45`
@@ -173,7 +164,7 @@ class _Reader:
 
     def _add_counter(self, counter: Counter) -> None:
         shape = self.shape
-        if counter.rank == _EPOCH:
+        if counter.rank == EPOCH_RANK:
             shape.epoch = shape.epoch or counter
         elif shape.step is None or counter.rank < shape.step.rank:
             shape.step, shape.inner_step = counter, shape.step
@@ -196,6 +187,7 @@ class _Reader:
         trailing = _TRAILING_NAME.match(one.after)
         next_word = words(one.after[:20])[:1] if one.after.startswith(" ") else ()
         kind = counter_kind(next_word[0].removesuffix("es").removesuffix("s")) if next_word else None
+        is_bare = not one.unit and one.total is None and not one.bracket
         if promised:
             self._add_slot(one, promised)
         elif self.shape.evaluating and one.bracket == "(" and self._follows_slot(one):
@@ -211,15 +203,8 @@ class _Reader:
             elif scale_of(one.unit, "")[1] == "s" and not one.lead.strip(" |,;-"):
                 self._add_slot(one, "time")
         elif kind is not None and trailing and not self.shape.slots:  # `after 100 steps`
-            self._add_counter(Counter(one.index, one.total, kind if kind == _EPOCH else 2))
-        elif (
-            trailing
-            and not one.unit
-            and one.total is None
-            and not one.bracket
-            and is_loss(trailing[1])
-            and place
-        ):
+            self._add_counter(Counter(one.index, one.total, kind if kind == EPOCH_RANK else MINOR_RANK))
+        elif trailing and is_bare and place and is_loss(trailing[1]):  # `step 5, 2.31 loss`
             self._add_slot(one, trailing[1])
         elif one.explicit and not one.unit and self._is_only_figure(one, place):  # `100/2000: 2.31`
             self._add_slot(one, "value")
@@ -232,26 +217,17 @@ class _Reader:
         return bool(counted) and alone and not (one.bracket or self.shape.loose_words or one.after.strip())
 
     def _follows_slot(self, one: Field) -> bool:
-        slots = self.shape.slots
-        return (
-            bool(slots)
-            and slots[-1].index == one.index - 1
-            and not (one.lead.strip() or one.unit or one.total)
-        )
+        adjacent = bool(self.shape.slots) and self.shape.slots[-1].index == one.index - 1
+        return adjacent and not (one.lead.strip() or one.unit or one.total)
 
     def _could_count(self, one: Field, place: int) -> bool:
         if self.shape.slots:
-            return one.total is not None and (
-                one.bracket == "[" or not (one.bracket or one.explicit or one.after.strip())
-            )
+            stands_alone = not (one.bracket or one.explicit or one.after.strip())
+            return one.total is not None and (one.bracket == "[" or stands_alone)
         opens_line = place == 0 and not _LETTERS.search(one.lead)
         in_a_pair = place == 1 and len(self._unnamed) == 1 and one.lead.strip() in (",", "|")
-        return (
-            one.total is not None
-            or in_a_pair
-            or (one.bracket and not one.after.startswith(")"))
-            or opens_line
-        )
+        opens_bracket = bool(one.bracket) and not one.after.startswith(")")
+        return one.total is not None or in_a_pair or opens_bracket or opens_line
 
     def _add_slot(self, one: Field, name: str) -> None:
         if folded(name.rpartition(" ")[2]) in vocabulary.NOT_MEASUREMENTS:
@@ -269,9 +245,8 @@ class _Reader:
             name = f"{split}/{name}"
         if name not in taken:
             scale, unit = scale_of(one.unit, name)
-            self.shape.slots.append(
-                Slot(one.index, one.total, name, scale, unit or unit_in_name(name), quality, is_plain(name))
-            )
+            unit = unit or unit_in_name(name)
+            self.shape.slots.append(Slot(one.index, one.total, name, scale, unit, quality, is_plain(name)))
 
     def _settle_counters(self) -> None:
         """Bare counters, as in `[3/10][50/391]` or `[1, 2000]`, are the epoch and then the step."""

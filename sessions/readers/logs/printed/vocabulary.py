@@ -1,9 +1,18 @@
-"""The words that the reader of printed lines knows. Other formats share those of losses and steps."""
+"""The words that the reader of printed lines knows."""
 
 import re
 
-from mltop.sessions.model.roles import EVAL_WORDS, SETTING_WORDS, TRAIN_WORDS, is_loss, word_set, words
-from mltop.sessions.readers.logs.counting import EPOCH_NAMES, folded, step_rank
+from mltop.sessions.model.roles import (
+    EVAL_WORDS,
+    SETTING_WORDS,
+    TRAIN_WORDS,
+    is_eval,
+    is_loss,
+    loss_rank,
+    word_set,
+    words,
+)
+from mltop.sessions.readers.logs.counting import EPOCH_NAMES, EPOCH_RANK, folded, step_rank
 
 QUALITY = word_set(
     "acc accuracy accuracies ppl perplexity bpb bpc reward rewards rew return auc auroc bleu rouge wer "
@@ -27,12 +36,8 @@ NOT_MEASUREMENTS = word_set(
 )
 
 _ODDLY_SPELLED = re.compile(r"mAP|IoU|(?<![A-Za-z\d])[Ff]1\b|(?<![A-Za-z\d])[Ff]1_")
-_PLAIN = (
-    QUALITY
-    | EVAL_WORDS
-    | TRAIN_WORDS
-    | word_set("loss cost avg average mean total batch epoch f m ap mse rmse")
-)
+_PLAIN_WORDS = word_set("loss cost avg average mean total batch epoch f m ap mse rmse")
+_PLAIN = _PLAIN_WORDS | QUALITY | EVAL_WORDS | TRAIN_WORDS
 _SHORT_COUNTERS = {"s": "step", "o": "step", "e": "epoch", "i": "iter", "b": "batch"}
 
 
@@ -43,12 +48,16 @@ def is_quality(name: str) -> bool:
     return is_loss(name) or (named and not found & SETTING_WORDS)
 
 
+def is_train_loss(name: str) -> bool:
+    return loss_rank(name) is not None and not is_eval(name)
+
+
 def is_plain(name: str) -> bool:
     """`Avg val loss` is; `focal_loss_alpha`, which may well be a setting, is not."""
     return all(word in _PLAIN or word.isdigit() for word in words(name))
 
 
 def counter_kind(name: str) -> int | None:
-    """-1 for the epoch, else the rank as a step. None for anything else."""
+    """EPOCH_RANK, or the rank as a step. None for anything else."""
     key = _SHORT_COUNTERS.get(name.lower(), name)
-    return -1 if folded(key) in EPOCH_NAMES else step_rank(key)
+    return EPOCH_RANK if folded(key) in EPOCH_NAMES else step_rank(key)

@@ -105,8 +105,7 @@ class JsonLinesParser:
             else:
                 records.append(flatten(found))
         self._records.add(records)
-        self._out.damaged += self._lines.skipped
-        self._lines.skipped = 0
+        self._out.damaged += self._lines.take_skipped()
 
 
 class DocumentParser:

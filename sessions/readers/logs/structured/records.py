@@ -157,9 +157,8 @@ class Records:
     def _time_of(self, cell: object, key: str) -> float | None:
         if isinstance(cell, str):
             stamp = find_stamp(cell[:64])
-            cell = (
-                stamp_seconds(stamp) if stamp and "year" in stamp.groupdict() else parse_duration(cell[:64])
-            )
+            dated = stamp and "year" in stamp.groupdict()
+            cell = stamp_seconds(stamp) if stamp and dated else parse_duration(cell[:64])
         if (seconds := _finite(cell)) is None:
             return self._out.time
         if self._spreadsheet_dates is None:
@@ -183,9 +182,8 @@ class Records:
         def first(group: frozenset[str]) -> str | None:
             return next((name for key, name in reversed(plain.items()) if key in group), None)
 
-        counters = [
-            (rank, key != "step", name) for key, name in plain.items() if (rank := step_rank(key)) is not None
-        ]
+        ranked = ((step_rank(key), key != "step", name) for key, name in plain.items())
+        counters = [(rank, is_other, name) for rank, is_other, name in ranked if rank is not None]
         step = min(counters)[2] if counters else None
         epoch, total = first(EPOCH_NAMES) or plain.get("epochs"), first(TOTAL_STEP_NAMES)
         time = first(_CLOCKS) or first(_ELAPSED) or (plain.get("time") if self._time_is_clock else None)

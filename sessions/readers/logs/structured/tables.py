@@ -51,16 +51,12 @@ def _fits(header: Sequence[str], rows: Sequence[Sequence[str]], delimiter: str) 
         return False  # a drawn box, among printed lines
     if len(header) == 1:
         return is_loss(header[0]) and bool(rows) and all(len(row) == 1 and _is_data(row) for row in rows)
-    body = [
-        row
-        for row in rows
-        if not row[0].startswith("#") and not (_is_header(row) and len(row) >= len(header))
-    ]
+    uncommented = (row for row in rows if not row[0].startswith("#"))
+    body = [row for row in uncommented if not (_is_header(row) and len(row) >= len(header))]
     fitting = [row for row in body if len(row) > 1 and _is_data(row)]
-    widths = {len(row) for row in fitting}
-    return len(fitting) >= (0.5 if familiar else 0.9) * len(body) and any(
-        abs(one - len(header)) <= familiar for one in widths
-    )
+    least_share, spare_cells = (0.5, 1) if familiar else (0.9, 0)
+    as_wide = any(abs(len(row) - len(header)) <= spare_cells for row in fitting)
+    return as_wide and len(fitting) >= least_share * len(body)
 
 
 class TableParser:
@@ -77,8 +73,7 @@ class TableParser:
 
     def take(self, data: bytes) -> None:
         self._read(self._lines.split(data))
-        self._out.damaged += self._lines.skipped
-        self._lines.skipped = 0
+        self._out.damaged += self._lines.take_skipped()
 
     def end(self) -> None:
         last = self._lines.take_partial()
@@ -107,11 +102,9 @@ class TableParser:
         return _cells(line, self._delimiter)
 
     def _record(self, row: list[str]) -> Record | None:
-        try:
-            cells: list[float | str] = [float(cell) if cell else "" for cell in row]
-            if self._decimal_comma:
-                raise ValueError("a point may separate thousands")
-        except ValueError:
+        # Beside decimal commas, a point may separate thousands.
+        cells = None if self._decimal_comma else _plain_numbers(row)
+        if cells is None:
             if _is_header(row):
                 self._titles = [*self._titles[-10:], row]
                 return None
@@ -123,12 +116,8 @@ class TableParser:
         if any(row[len(self._header) :]):
             self._out.damaged += bool(self._header)
             return None
-        if (
-            self._axis is not None
-            and self._axis < len(row)
-            and isinstance(cells[self._axis], str)
-            and cells[self._axis]
-        ):
+        counter = cells[self._axis] if self._axis is not None and self._axis < len(cells) else ""
+        if counter and isinstance(counter, str):
             return None  # a row of totals
         return {name: cell for name, cell in zip(self._header, cells, strict=False) if cell != ""}
 
@@ -172,6 +161,14 @@ class TableParser:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in split_row(line.rstrip("\r\n"), delimiter)]
+
+
+def _plain_numbers(row: Sequence[str]) -> list[float | str] | None:
+    """The quick way, for a row with nothing but numbers and empty cells."""
+    try:
+        return [float(cell) if cell else "" for cell in row]
+    except ValueError:
+        return None
 
 
 def _is_number(cell: str) -> bool:

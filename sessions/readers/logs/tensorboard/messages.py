@@ -8,6 +8,7 @@ _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}
 _STRING = 7
 _PACKED = {5: "<f4", 6: "<f8"}
 _INTEGER_FIELDS = (7, 10)
+_PLUGINS = (b"", b"scalars", b"text")
 VARINT = "varint"
 
 
@@ -54,11 +55,7 @@ def _read_value(data: bytes, span: slice, layout: Layout) -> None:
         return
     if simple := parts.get((2, _FIXED32)):
         layout.scalars.append(Scalar(tag, simple, "<f4"))
-    elif (tensor := parts.get((8, _BYTES))) and _plugin(data, parts.get((9, _BYTES))) in (
-        b"",
-        b"scalars",
-        b"text",
-    ):
+    elif (tensor := parts.get((8, _BYTES))) and _plugin(data, parts.get((9, _BYTES))) in _PLUGINS:
         _read_tensor(data, tag, _by_number(data, tensor), layout)
 
 

@@ -44,10 +44,8 @@ class EventFileParser:
         skipped = min(self._repeated, len(found_starts))
         self._repeated -= skipped
         self._records += len(found_starts) - skipped
-        starts, lengths = (
-            np.array(found_starts[skipped:], np.intp),
-            np.array(found_lengths[skipped:], np.intp),
-        )
+        starts = np.array(found_starts[skipped:], np.intp)
+        lengths = np.array(found_lengths[skipped:], np.intp)
         everything = np.frombuffer(buffer, np.uint8)
         for length in dict.fromkeys(found_lengths[skipped:]):
             places = starts[lengths == length]
@@ -86,11 +84,8 @@ class EventFileParser:
             layout = read_layout(data)
             arguments = [data[text] for tag, text in layout.texts if data[tag] == _TRAINER_ARGUMENTS]
             # Images and graphs are not read, so their checksums do not matter.
-            if (
-                not checked
-                and (layout.scalars or arguments or len(data) < 256)
-                and checksum(data) != expected
-            ):
+            matters = layout.scalars or arguments or len(data) < 256
+            if matters and not checked and checksum(data) != expected:
                 raise ValueError("wrong checksum")
         except ValueError:
             self._out.damaged += 1

@@ -171,18 +171,8 @@ def test_buffered_trainer_lines_are_spread_over_their_steps(log):
         return f"{{'loss': '{step / 8}', 'learning_rate': '1e-05', 'epoch': '{step / 100}'}}\n"
 
     evaluation = "\n\r 50%|██  | 2/4 [00:01<00:01, 2.00it/s]\x1b[A\n"
-    run = log(
-        bar(40)
-        + line(10)
-        + line(20)
-        + line(30)
-        + bar(41)
-        + evaluation
-        + bar(60)
-        + line(40)
-        + line(50)
-        + bar(61)
-    )
+    first, second = ("".join(map(line, steps)) for steps in ((10, 20, 30), (40, 50)))
+    run = log(bar(40) + first + bar(41) + evaluation + bar(60) + second + bar(61))
     assert points(run) == [(step, step / 8) for step in (10, 20, 30, 40, 50)]
     assert (run.progress.done, run.progress.total, run.progress.eta_s) == (61, 200, pytest.approx(69.5))
 

@@ -95,12 +95,8 @@ def test_merging_keeps_a_shared_point_once_and_joins_the_output(tmp_path):
     source = Source(open_merged([tmp_path / "out", first, second], follow=False))
     run = source.load()
     assert points(run) == [(10, 2.50312), (20, 2.25049), (30, 2.125), (40, 1.75)]
-    assert (run.name, points(run, "lr"), run.progress.done, run.progress.total) == (
-        "out",
-        [(10, 0.1)],
-        40,
-        100,
-    )
+    assert (run.name, points(run, "lr")) == ("out", [(10, 0.1)])
+    assert (run.progress.done, run.progress.total) == (40, 100)
     assert source.read_output(3, run.output_size) == (first.read_bytes() + second.read_bytes())[3:]
 
 

@@ -95,9 +95,8 @@ def test_malformed_events_with_sound_checksums(tmp_path):
 def test_where_the_output_is_cut_makes_no_difference():
     def samples(pieces):
         parser = ConsoleParser()
-        events = [event for piece in pieces if piece for event in parser.feed(piece, 1.0)] + parser.finish(
-            1.0
-        )
+        events = [event for piece in pieces if piece for event in parser.feed(piece, 1.0)]
+        events += parser.finish(1.0)
         return [encode(event) for event in events if "kind" not in event]
 
     whole = samples([PRINTED])

@@ -90,19 +90,14 @@ def test_the_files_of_a_resumed_run_share_a_clock(tmp_path, monkeypatch):
     look()
     write(tmp_path, losses(3), START + 100)
     for run in (look(), read(tmp_path)):
-        assert (run.series["loss"].step.tolist(), run.series["loss"].time.tolist()) == (
-            [1, 2, 3],
-            [1, 2, 103],
-        )
+        loss = run.series["loss"]
+        assert (loss.step.tolist(), loss.time.tolist()) == ([1, 2, 3], [1, 2, 103])
 
 
 def test_keras_folders_are_one_run(tmp_path):
     write(tmp_path / "train", [(0, simple(epoch_loss=2))])
     validation = write(tmp_path / "validation", [(0, simple(epoch_loss=3))], START + 1)
     run = read(tmp_path)
-    assert (find_runs(tmp_path), run.role("train_loss").last, run.role("eval_loss").last) == (
-        [tmp_path],
-        2,
-        3,
-    )
+    assert find_runs(tmp_path) == [tmp_path]
+    assert (run.role("train_loss").last, run.role("eval_loss").last) == (2, 3)
     assert read(validation).roles["train_loss"] is None

@@ -7,14 +7,16 @@ from mltop.sessions.readers.logs.collector import Collector
 from mltop.sessions.readers.logs.printed.axis import Axis, Level
 from mltop.sessions.readers.logs.printed.readings import Reading
 from mltop.sessions.readers.logs.printed.shapes import Shape
+from mltop.sessions.readers.logs.printed.vocabulary import is_train_loss
 from mltop.sessions.readers.logs.quantities import stamp_seconds
 
 MAX_PRINTED_SERIES = 2000
 
 _DAY_S = 86400
+_STEP_RATES = ("it/s", "It/sec", "steps/s", "step/s")
 
 
-class Recorder:
+class PointWriter:
     def __init__(self, out: Collector, axis: Axis) -> None:
         self.step_s: float | None = None
         """How long a step takes, by the log's own figures."""
@@ -27,7 +29,7 @@ class Recorder:
         self._timed: bool | None = None
         self._overruled = self._evaluating = False
 
-    def record(self, reading: Reading, fallback_step: float | None = None) -> None:
+    def write(self, reading: Reading, fallback_step: float | None = None) -> None:
         prefix = reading.prefix or self._prefix_of(reading)
         outer, offset_before = self._axis.outer, self._axis.outer.offset
         step, level = self._axis.place(reading)
@@ -55,13 +57,14 @@ class Recorder:
     def choose_loss(self) -> None:
         """Of equally good names, the training loss is the one that is printed most often."""
         if len(self._losses) > 1:
-            chosen = min(
-                self._losses, key=lambda name: ((loss_rank(name) or ())[:3], "/" in name, -self._losses[name])
-            )
+            chosen = min(self._losses, key=self._rank_as_loss)
             guessed = self._roles()["train_loss"] or chosen
             self._overruled = self._overruled or self._losses[chosen] > 2 * self._losses[guessed]
             if self._overruled:
                 self._out.declare("roles", "train_loss", chosen)
+
+    def _rank_as_loss(self, name: str) -> tuple[tuple[int, ...], bool, int]:
+        return (loss_rank(name) or ())[:3], "/" in name, -self._losses[name]
 
     def _prefix_of(self, reading: Reading) -> str:
         inner = self._axis.is_inner(reading)
@@ -86,9 +89,9 @@ class Recorder:
             return self._out.time
         parts = reading.stamp.groupdict()
         time = self._out.since_start(wall, dated="year" in parts)
-        behind_s = (self._out.time or 0) - time
         if "year" in parts:
             return time
+        behind_s = (self._out.time or 0) - time
         period_s = 366 * _DAY_S if "day" in parts else _DAY_S  # past New Year, or midnight
         return time + max(round(behind_s / period_s), 0) * period_s
 
@@ -106,7 +109,7 @@ class Recorder:
             name = f"{'summary' if level == Level.SUMMARY else 'epoch'}/{name}"
         if rank is not None and owner_rank is not None and rank != owner_rank:
             name = f"rank{rank}/{name}"
-        elif loss_rank(name) is not None and not is_eval(name):
+        elif is_train_loss(name):
             self._losses.setdefault(name, 0)
         self._units[name] = next((slot.unit for slot in shape.slots if slot.name == printed), "")
         if self._units[name]:
@@ -125,9 +128,7 @@ class Recorder:
         latency = self._roles()["latency"] or "time"
         if self._units.get(latency) == "s" and latency in values:
             self.step_s = values[latency]
-        elif rate := next(
-            (values[name] for name in ("it/s", "It/sec", "steps/s", "step/s") if name in values), 0
-        ):
+        elif rate := next((values[name] for name in _STEP_RATES if name in values), 0):
             self.step_s = 1 / rate
         elif reading.eta_s and reading.length and reading.step is not None and reading.step < reading.length:
             self.step_s = reading.eta_s / (reading.length - reading.step)
