@@ -35,6 +35,11 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.{max(decimals, 0)}f}"
 
 
+def plural(amount: float, noun: str) -> str:
+    """1 step, 4,120 steps."""
+    return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
+
+
 def count(value: float | None) -> str:
     """135M, 7.24B."""
     if value is None or not math.isfinite(value):

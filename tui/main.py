@@ -44,7 +44,7 @@ def farewell(dashboard: "Dashboard") -> str:
     known = {run.id: run for run in (*listed, *dashboard.viewer.runs)}
     going = [run for run in known.values() if run.active][:_MOST_LISTED]
     return "".join(
-        f"{one_line(run.name)} is still {run.state}. Come back with `mltop`, or: mltop watch {name}\n"
+        f"{one_line(run.name)} is still {run.state}. "
+        f"Come back with `mltop`, or: mltop watch {shlex.quote(one_line(run.id))}\n"
         for run in going
-        for name in [shlex.quote(one_line(run.id))]
     )

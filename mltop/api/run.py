@@ -15,7 +15,7 @@ from mltop.api.complaints import Complaints
 from mltop.api.exits import at_worker_exit, ending_of
 from mltop.api.values import Deferred, flatten, number, settings
 from mltop.api.writer import Writer
-from mltop.sessions.format.events import FINAL_STATES, plain
+from mltop.sessions.format.events import FINAL_STATES, plain, series_prefix
 from mltop.sessions.joining.engine import keep_traceback
 from mltop.sessions.joining.entering import wait_until_listed
 from mltop.sessions.joining.member import Member
@@ -57,9 +57,8 @@ class Run:
             if type(step) is not int and step is not None:
                 step = self._converted_step(step)
             pending = writer.pending
-            if len(pending) * (len(row) + _ROW_OVERHEAD) < _CROWDED_VALUES or self._has_room(
-                writer, len(row)
-            ):
+            is_roomy = len(pending) * (len(row) + _ROW_OVERHEAD) < _CROWDED_VALUES
+            if is_roomy or self._has_room(writer, len(row)):
                 pending.append((monotonic(), step, row, is_deferred))
         except Exception as error:
             self._complain("call", f"log takes a dict of names and numbers, and left this call out: {error}.")
@@ -73,7 +72,7 @@ class Run:
     ) -> None:
         """Adds what was not known at `init`. A unit is "s", "bytes", "%", "tokens/s" or any word."""
         try:
-            prefix = f"rank{self.rank}/" if self.rank else ""
+            prefix = series_prefix(self.rank)
             if units:
                 self._event("meta", units={prefix + str(name): str(unit) for name, unit in units.items()})
             if config is not None and not self.rank:

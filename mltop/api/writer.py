@@ -11,7 +11,7 @@ from typing import Any
 from mltop.api.complaints import Complaints
 from mltop.api.steps import Steps
 from mltop.api.values import Deferred
-from mltop.sessions.format.events import MAX_SERIES, Event, column
+from mltop.sessions.format.events import MAX_SERIES, Event, column, series_prefix
 from mltop.sessions.joining.member import Member
 from mltop.sessions.reporting.batching import Sample, batch
 from mltop.sessions.reporting.reporter import FLUSH_INTERVAL_S
@@ -107,7 +107,7 @@ class Writer:
         items = [
             item for entry in entries if (item := self._sample(entry) if isinstance(entry, tuple) else entry)
         ]
-        events = batch(items, member.clock, f"rank{member.rank}/" if member.rank else "")
+        events = batch(items, member.clock, series_prefix(member.rank))
         events = [event for event in events if "kind" in event or self._admit(member, event)]
         # While the disk is full the count waits here, where it takes no more room as it grows.
         if not member.stream.error and (count := self._uncounted_drops()):

@@ -35,12 +35,12 @@ def attend(
         click.echo(start().name)
         return 0
     if plain or not has_terminal():
-        from mltop.cli.following import follow_own_run
+        from mltop.cli.plain_run import follow_own_run
 
         return follow_own_run(start)
     folder = start()
     open_dashboard(sources=[opener(folder)], ascii=ascii, refresh=refresh)
-    from mltop.cli.following import exit_status
+    from mltop.cli.plain_run import exit_status
     from mltop.sessions.store.listing import read_entry
 
     return exit_status(read_entry(folder)) if folder.exists() else 0

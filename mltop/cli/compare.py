@@ -4,6 +4,7 @@ import json
 
 import click
 
+from mltop.cli.options import json_flag
 from mltop.cli.tables import table
 from mltop.sessions.comparison.comparing import Comparison, compare
 from mltop.sessions.comparison.gate import MORE_PASSES, Gate, judge, parse_threshold
@@ -20,7 +21,7 @@ from mltop.sessions.readers.opening import load
     help="Exit 1 if a row's whole interval is this much slower, such as 5%; 2 with too few passes.",
 )
 @click.option("--metric", metavar="KEY", help="The speed that --fail-over judges; by default the main one.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def command(sources: tuple[str, ...], fail_over: str | None, metric: str | None, as_json: bool) -> int:
     """Compare runs: config differences, and ratios with intervals.
 

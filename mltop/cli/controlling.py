@@ -16,7 +16,7 @@ from mltop.sessions.store.control import request
 from mltop.sessions.store.index import Entry
 from mltop.sessions.store.listing import read_entry
 from mltop.sessions.store.lookup import locate_session
-from mltop.sessions.text import one_line, size
+from mltop.sessions.text import one_line, plural, size
 
 if TYPE_CHECKING:
     from mltop.sessions.alerts.options import AlertOptions
@@ -108,7 +108,7 @@ def rm(sessions: tuple[str, ...], yes: bool, force: bool) -> int:
         return 1
     for folder in folders:
         manage.delete(folder, force=force)
-    click.echo(f"Deleted {len(folders)} session{'s' * (len(folders) > 1)}.")
+    click.echo(f"Deleted {plural(len(folders), 'session')}.")
     return 0
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mltop.cli.options import json_flag
 from mltop.sessions.paths import user_path
 from mltop.sessions.text import one_line
 
@@ -18,7 +19,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 @click.command("doctor")
 @click.option("--python", metavar="PATH", help="Try the back ends of this interpreter's environment.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def command(python: str | None, as_json: bool) -> int:
     """Check devices, back ends and folders, and say what to install.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from mltop.cli.options import complete_source, read_options
+from mltop.cli.options import complete_source, json_flag, read_options
 from mltop.sessions.errors import InputError
 from mltop.sessions.format.files import replacing
 
@@ -20,12 +20,11 @@ if TYPE_CHECKING:
     from mltop.sessions.store.index import Entry
 
 _FORMATS = ("json", "csv", "md", "html")
-_json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _source = click.argument("source", shell_complete=complete_source)
 
 
 @click.command()
-@_json_flag
+@json_flag
 def ls(as_json: bool) -> None:
     """List the sessions, the newest first."""
     from mltop.cli.tables import table
@@ -36,11 +35,8 @@ def ls(as_json: bool) -> None:
 
     entries = list_sessions()
     if as_json:
-        click.echo(
-            to_text(
-                [{**outline(one), "path": one.path, "size_bytes": size_bytes(one.path)} for one in entries]
-            )
-        )
+        listed = [{**outline(one), "path": one.path, "size_bytes": size_bytes(one.path)} for one in entries]
+        click.echo(to_text(listed))
     elif entries:
         titles = ["ID", "Name", "Workload", "State", "Started", "Took", "Progress", "Loss", "Alerts", "Size"]
         click.echo(table(titles, [_row(entry, size_bytes(entry.path)) for entry in entries]))
@@ -52,21 +48,20 @@ def _row(entry: "Entry", size_bytes: int) -> list[str]:
     from mltop.sessions import text
 
     progress = entry.progress
-    share = progress.fraction if progress and not progress.label else None
+    share = progress.whole_fraction if progress else None
     so_far = (
         f"{progress.label} {text.quantity(progress.done, progress.unit)}".strip() if progress else text.DASH
     )
+    ago = text.age(entry.created and time.time() - entry.created)
     return [
         entry.id,
         entry.name,
         entry.workload,
         f"{entry.state} ({entry.cause})" if entry.cause else str(entry.state or text.DASH),
-        "just now"
-        if (ago := text.age(entry.created and time.time() - entry.created)) == "now"
-        else f"{ago} ago",
+        {"now": "just now", text.DASH: text.DASH}.get(ago, f"{ago} ago"),
         text.duration(entry.duration_s),
         so_far if share is None else f"{int(share * 100)}%",
-        text.number(entry.last.get(entry.roles.get("train_loss") or "")),
+        text.number(entry.loss),
         str(entry.alert_count),
         text.size(size_bytes),
     ]
@@ -74,7 +69,7 @@ def _row(entry: "Entry", size_bytes: int) -> list[str]:
 
 @click.command()
 @_source
-@_json_flag
+@json_flag
 @read_options
 def show(source: str, as_json: bool, options: "ReadOptions") -> None:
     """Summarise a session or a log file."""

@@ -50,11 +50,11 @@ class _Commands(click.Group):
             module, attribute = _PLACES[cmd_name].split(":")
             command: click.Command = getattr(import_module(f"mltop.cli.{module}"), attribute)
             return command
-        from mltop.cli.workloads import added_command
+        from mltop.cli.workloads import added_command, bench
 
         added = added_command(cmd_name)
         if added is None and not ctx.resilient_parsing:
-            hint = " Did you mean `mltop bench " + cmd_name + "`?" if _is_benchmark(cmd_name) else ""
+            hint = f" Did you mean `mltop bench {cmd_name}`?" if cmd_name in bench.list_commands(ctx) else ""
             ctx.fail(f"There is no command named {cmd_name!r}.{hint or suggest(cmd_name, _PLACES)}")
         return added
 
@@ -65,12 +65,6 @@ class _Commands(click.Group):
                 formatter.write_dl(
                     [(name.ljust(10), one.get_short_help_str(66)) for name, one in commands if one]
                 )
-
-
-def _is_benchmark(name: str) -> bool:
-    from mltop.engines.workloads import workloads
-
-    return name in workloads()
 
 
 @click.group(

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from mltop.cli.options import json_flag
 from mltop.cli.tables import table
 from mltop.engines.catalogue.fit import Fit, estimate_fit, free_memory
 from mltop.engines.catalogue.history import LastResult, last_result, last_results
@@ -32,7 +33,7 @@ _TITLES = ("Model", "Params", "Type", "Context", "Size", "KV/token", "Back ends"
     metavar="TOKENS",
     help="The KV cache to count in the estimate of memory.  [default: 2048]",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_flag
 def command(paths: tuple[Path, ...], hub: tuple[str, ...], context: int, as_json: bool) -> None:
     """List the models here, or under each PATH, and whether they fit."""
     models = [*scan_paths(paths), *map(look_up, hub)] if paths or hub else scan()

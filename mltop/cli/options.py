@@ -8,6 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 Command = Callable[..., Any]
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def _with(function: Command, *options: Callable[[Command], Command]) -> Command:

@@ -7,12 +7,14 @@ from mltop.cli.tables import table
 from mltop.sessions.format.events import Event, is_alert
 from mltop.sessions.model.facts import Progress
 from mltop.sessions.model.passes import fold_passes
+from mltop.sessions.model.series import Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import TableSpec
-from mltop.sessions.text import DASH, duration, number, one_line, quantity, size
+from mltop.sessions.text import duration, number, one_line, plural, quantity, size
 
 _MOST_SERIES = 40
 _MOST_ALERTS = 20
+_LABELLED_ROLES = {"loss": "train_loss", "eval": "eval_loss", "latency": "latency", "memory": "memory"}
 
 
 def summary(snapshot: Snapshot, *, brief: bool = False) -> str:
@@ -51,12 +53,7 @@ def progress_line(snapshot: Snapshot) -> str:
         " ".join(filter(None, [snapshot.phase, snapshot.phase_detail])),
         progress_text(progress),
     ]
-    for label, role in (
-        ("loss", "train_loss"),
-        ("eval", "eval_loss"),
-        ("latency", "latency"),
-        ("memory", "memory"),
-    ):
+    for label, role in _LABELLED_ROLES.items():
         if series := snapshot.role(role):
             parts.append(f"{label} {quantity(series.last, series.unit)}")
     parts.append(eta(progress))
@@ -90,19 +87,17 @@ def _heading(snapshot: Snapshot, brief: bool) -> str:
     if not brief:
         lines += _particulars(snapshot)
     if snapshot.dropped:
-        lines.append(f"{snapshot.dropped:,} samples could not be written.")
+        lines.append(f"{plural(snapshot.dropped, 'sample')} could not be written.")
     if snapshot.damaged:
-        lines.append(f"{snapshot.damaged:,} damaged lines were skipped.")
+        lines.append(f"Skipped {plural(snapshot.damaged, 'damaged line')}.")
     return "\n".join(map(one_line, lines))
 
 
 def _particulars(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.created is not None and 0 < snapshot.created < 2**35:
         host = snapshot.environment.get("host")
-        yield (
-            f"Started {time.strftime('%Y-%m-%d %H:%M', time.localtime(snapshot.created))}"
-            + f" on {host}" * bool(host)
-        )
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(snapshot.created))
+        yield f"Started {started} on {host}" if host else f"Started {started}"
     if progress := snapshot.progress:
         yield ", ".join(filter(None, [f"Progress {progress_text(progress)}", eta(progress)]))
 
@@ -115,9 +110,7 @@ def _results(snapshot: Snapshot) -> Iterator[str]:
             f"{row.get('model')}: {text}" for row in snapshot.results for text in row.get("warnings") or ()
         )
         yield "\n".join(f"Warning: {one_line(text)}" for text in dict.fromkeys(warnings))
-    for title, event in {
-        event.get("title"): event for event in snapshot.events if event["kind"] == "table"
-    }.items():
+    for title, event in snapshot.latest_by_title("table").items():
         rows = [row for row in event.get("rows") or () if isinstance(row, dict)]
         yield f"{one_line(title)}\n{table(*TableSpec.from_json(event, rows).cells(rows))}"
 
@@ -125,19 +118,17 @@ def _results(snapshot: Snapshot) -> Iterator[str]:
 def _series(snapshot: Snapshot, *, with_system: bool) -> str:
     shown = [one for one in snapshot.series.values() if with_system or not one.name.startswith("system/")]
     shown.sort(key=lambda one: (one.name.startswith("system/"), one.name not in snapshot.roles.values()))
-    rows = [
-        [one.name, f"{len(one):,}", quantity(one.last, one.unit)]
-        + [
-            DASH if extreme is None else quantity(extreme, one.unit)
-            for extreme in one.extremes() or (None, None)
-        ]
-        for one in shown[:_MOST_SERIES]
-    ]
+    rows = [_series_row(one) for one in shown[:_MOST_SERIES]]
     more = f"\n… and {len(shown) - len(rows):,} more series" * (len(shown) > len(rows))
     return table(["Series", "Points", "Last", "Lowest", "Highest"], rows) + more if rows else ""
 
 
+def _series_row(series: Series) -> list[str]:
+    figures = (series.last, *(series.extremes() or (None, None)))
+    return [series.name, f"{len(series):,}", *(quantity(figure, series.unit) for figure in figures)]
+
+
 def _alerts(snapshot: Snapshot) -> str:
     notable = [event for event in snapshot.events if is_alert(event) or event["kind"] == "warning"]
-    earlier = [f"… {len(notable) - _MOST_ALERTS:,} earlier alerts"] * (len(notable) > _MOST_ALERTS)
+    earlier = [f"… {plural(len(notable) - _MOST_ALERTS, 'earlier alert')}"] * (len(notable) > _MOST_ALERTS)
     return "\n".join([*earlier, *map(event_line, notable[-_MOST_ALERTS:])])

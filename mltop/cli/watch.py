@@ -76,7 +76,7 @@ def command(
         return _opener([path], options, alerts.rules)()
 
     if plain or not _take_terminal(runs):
-        from mltop.cli.watching import print_until_over
+        from mltop.cli.plain_watch import print_until_over
 
         return print_until_over(openers, folder, open_found)
     open_dashboard(sources=openers, folder=folder, open_found=open_found, ascii=ascii, refresh=refresh)

@@ -15,7 +15,7 @@ from mltop.sessions.command.minder import Minder
 from mltop.sessions.command.order import READY, Order
 from mltop.sessions.format.events import FINAL_STATES
 from mltop.sessions.format.layout import open_output
-from mltop.sessions.joining.member import KEEPER, KILL_AFTER_S, Member, ending_fields
+from mltop.sessions.joining.member import KEEPER, KILL_AFTER_S, Member
 from mltop.sessions.recorder.deaths import explain_death, shell_status
 from mltop.sessions.recorder.tasks import Ending
 from mltop.sessions.sensors.limits import oom_kills
@@ -164,7 +164,7 @@ class Keeper:
 
     def _leave(self, ending: Ending, minder: Minder) -> int:
         """The recorder ends the session once it has read the last output. If it cannot, we do."""
-        member, details = self._member, ending_fields(ending)
+        member, details = self._member, ending.as_fields()
         minder.look_a_last_time()
         member.event("exit", member=member.stream.path.name, **details)
         if not member.stream.error:

@@ -11,9 +11,8 @@ from mltop.sessions.errors import MltopError
 from mltop.sessions.format.identity import Identity, host_name
 from mltop.sessions.format.layout import list_streams, stream_path
 from mltop.sessions.joining.member import Place
-from mltop.sessions.model.facts import MALFORMED
-from mltop.sessions.readers.lines import read_header
 from mltop.sessions.recorder.starting import start_recorder
+from mltop.sessions.store.liveness import writer_of
 
 _INTERVAL_S = 1.0
 _MOST_REPLACEMENTS = 3
@@ -56,9 +55,9 @@ class Minder:
 def _living_recorders(place: Place) -> list[Identity]:
     owner = stream_path(place.folder, place.attempt)
     others = stream_path(place.folder, place.attempt, f"system-{host_name()}-").stem
-    found = []
-    with suppress(OSError, *MALFORMED):
-        for _, path in list_streams(place.folder):
-            if (path == owner or path.name.startswith(others)) and (header := read_header(path)):
-                found.append(Identity.from_json(header))
-    return [identity for identity in found if identity.alive]
+    try:
+        streams = list_streams(place.folder)
+    except OSError:
+        return []
+    found = (writer_of(path) for _, path in streams if path == owner or path.name.startswith(others))
+    return [recorder for recorder in found if recorder and recorder.alive]

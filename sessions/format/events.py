@@ -38,6 +38,10 @@ def is_own_series(name: str) -> bool:
     return not _OTHER_WRITER.match(name)
 
 
+def series_prefix(rank: int) -> str:
+    return f"rank{rank}/" if rank else ""
+
+
 def is_alert(event: Event) -> bool:
     return event.get("alert") is True
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 Presence = Literal["alive", "dead", "rebooted", "elsewhere"]
+STAT_START = 19
+"""The start's place in `stat_fields`: ticks since boot, which a change of the wall clock leaves alone."""
 
 
 @dataclass(frozen=True)
@@ -57,16 +59,20 @@ def _this_system() -> tuple[str, str]:
         return "", ""  # macOS, where start times are absolute and need neither
 
 
+def stat_fields(pid: int) -> list[bytes]:
+    """Those of `/proc/PID/stat` from the state on. Empty if there is no such file."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
 def _start_time(pid: int) -> float | None:
     """None for a process that is gone, or a zombie."""
     if not _this_system()[0]:
         return _start_time_without_proc(pid)
-    try:
-        # Ticks since boot, which a change of the wall clock leaves alone.
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return None if not fields or fields[0] in (b"Z", b"X") else int(fields[19])
+    fields = stat_fields(pid)
+    return None if not fields or fields[0] in (b"Z", b"X") else int(fields[STAT_START])
 
 
 def _start_time_without_proc(pid: int) -> float | None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mltop.sessions.errors import InputError
+from mltop.sessions.format.files import open_private
 from mltop.sessions.paths import sessions_dir
 
 INDEX = "session.json"
@@ -66,3 +67,9 @@ def is_session(folder: Path) -> bool:
 def open_output(folder: Path) -> int:
     """A descriptor that appends to the run's output."""
     return os.open(folder / OUTPUT, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+def append_output(folder: Path, data: bytes) -> None:
+    """A full disk loses it, and nothing else."""
+    with suppress(OSError), open_private(folder / OUTPUT, "ab") as output:
+        output.write(data)

@@ -40,7 +40,7 @@ def is_secret_name(name: str) -> bool:
 
 def mask_event(event: Event) -> Event:
     """Leaves alone what is keyed by series, where `loss/token` is only a name."""
-    if event.get("kind") not in ("meta", "state", "launch"):
+    if event.get("kind") not in ("meta", "state", "exit", "launch"):
         return event
     return {
         key: value if key in ("units", "limits", "roles") else mask(value) for key, value in event.items()
@@ -52,11 +52,8 @@ def mask(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: MASK if _hides(str(key), item) else mask(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (
-            mask_command(value)
-            if all(isinstance(item, str) for item in value)
-            else [mask(item) for item in value]
-        )
+        are_words = all(isinstance(item, str) for item in value)
+        return mask_command(value) if are_words else [mask(item) for item in value]
     return mask_text(value) if isinstance(value, str) else value
 
 
@@ -64,12 +61,8 @@ def mask_command(words: Sequence[str]) -> list[str]:
     masked = []
     for before, word in zip(["", *words], words, strict=False):
         name, equals, _ = word.partition("=")
-        if (
-            before.startswith("-")
-            and "=" not in before
-            and is_secret_name(before)
-            and not word.startswith("--")
-        ):
+        follows_flag = before.startswith("-") and "=" not in before and not word.startswith("--")
+        if follows_flag and is_secret_name(before):
             masked.append(MASK)
         elif equals and " " not in name and is_secret_name(name) and before not in _SCRIPT_FLAGS:
             masked.append(f"{name}={MASK}")

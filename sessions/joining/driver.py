@@ -46,11 +46,8 @@ def _overall(roster: Roster, stop_reason: str | None) -> Ending:
     endings = [peer.ending for peer in roster.peers.values() if peer.ending]
     failure = roster.first_failure()
     stopped = next((ending for ending in endings if ending.state == "stopped"), None)
-    if (
-        stop_reason
-        and (failure or stopped)
-        and not (failure and failure.cause in ("exception", "oom", "input"))
-    ):
+    failed_by_itself = failure and failure.cause in ("exception", "oom", "input")
+    if stop_reason and (failure or stopped) and not failed_by_itself:
         return Ending("stopped", text=stop_reason)
     if not endings:
         return Ending("failed", "exit", "The process ended before it could write anything.")

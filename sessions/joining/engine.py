@@ -1,6 +1,5 @@
 """Runs an engine in a process that a launcher started, as in `torchrun -m mltop train`."""
 
-import signal
 import threading
 import traceback
 from collections.abc import Callable
@@ -8,12 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from mltop.sessions.errors import MltopError
-from mltop.sessions.format.files import open_private
-from mltop.sessions.format.layout import OUTPUT
+from mltop.sessions.format.layout import append_output
 from mltop.sessions.joining.entering import Enrolment, join, wait_until_listed
 from mltop.sessions.joining.member import Member
 from mltop.sessions.recorder.tasks import Ending
-from mltop.sessions.reporting.controls import Controls, Stopped
+from mltop.sessions.reporting.controls import Controls, Stopped, obey_signals
 from mltop.sessions.reporting.failures import ending_for
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.store.control import Inbox
@@ -28,8 +26,7 @@ def run_joined(enrolment: Enrolment, work: Callable[[Reporter, Member], object])
     done = threading.Event()
     arguments = (Inbox(member.folder, member.attempt), report.controls, done)
     threading.Thread(target=_take_requests, args=arguments, name="mltop-inbox", daemon=True).start()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
-        signal.signal(number, lambda number, _: _obey_signal(report.controls, signal.Signals(number)))
+    obey_signals(report.controls.request)
     try:
         work(report, member)
         ending = Ending()
@@ -51,12 +48,8 @@ def run_joined(enrolment: Enrolment, work: Callable[[Reporter, Member], object])
 def keep_traceback(member: Member, error: BaseException) -> None:
     """Under `mltop run` it reaches the output by being printed."""
     if not member.place.hosted:
-        with suppress(OSError, MemoryError), open_private(member.folder / OUTPUT, "ab") as output:
-            output.write("".join(traceback.format_exception(error)).encode(errors="replace"))
-
-
-def _obey_signal(controls: Controls, received: signal.Signals) -> None:
-    controls.request("checkpoint" if received == signal.SIGUSR1 else "stop", f"Stopped by {received.name}.")
+        with suppress(MemoryError):
+            append_output(member.folder, "".join(traceback.format_exception(error)).encode(errors="replace"))
 
 
 def _take_requests(inbox: Inbox, controls: Controls, done: threading.Event) -> None:

@@ -47,11 +47,11 @@ class Enrolment:
     """The process reads its own requests, so a stop needs no signal."""
 
 
-def join(enrolment: Enrolment, launch: Launch | None = None) -> Member:
+def join(enrolment: Enrolment) -> Member:
     """Raises InputError for a bad name or `resume`, and OSError or StorageError if nothing can be written."""
     given = os.environ.get(NAME_VARIABLE) or enrolment.name
     name = clean_name(given) if given else ""
-    launch = launch or read_launch(next(_ordinals))
+    launch = read_launch(next(_ordinals))
     place = find_place(launch, enrolment.workload, enrolment.resume, force=enrolment.force)
     has_peers = launch.key or os.environ.get(SESSION_VARIABLE)
     created, clock = continue_timeline(place.folder, place.attempt)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mltop.sessions.format.clock import Clock
 from mltop.sessions.format.events import Event, plain
 from mltop.sessions.format.identity import host_name
-from mltop.sessions.format.secrets import mask
+from mltop.sessions.format.secrets import mask_event
 from mltop.sessions.format.stream import StreamWriter
 from mltop.sessions.recorder.tasks import Ending
 
@@ -50,29 +50,16 @@ class Member:
         self.event("member", rank=self.rank, stopping=stopping)
 
     def write(self, events: Iterable[Event] = ()) -> None:
-        self.stream.write(
-            mask(event) if event.get("kind") in ("meta", "state", "exit", "launch") else event
-            for event in events
-        )
+        self.stream.write(map(mask_event, events))
 
     def event(self, kind: str, **fields: Any) -> None:
         self.write([{"kind": kind, "time": self.clock.now(), **plain(fields)}])
 
     def leave(self, ending: Ending, *, provisional: bool = False) -> None:
         """`provisional`: the process is about to exit, and its status may yet say otherwise."""
-        details = ending_fields(ending)
+        details = ending.as_fields()
         self.event("exit", member=self.stream.path.name, provisional=provisional, **details)
         # The recorder has the last word, but the run's state must not depend on its being alive.
         if not self.place.hosted and (self.rank == 0 or ending.state == "failed"):
             self.event("state", **details)
         self.stream.close()
-
-
-def ending_fields(ending: Ending) -> Event:
-    fields = {
-        "state": ending.state,
-        "cause": ending.cause,
-        "text": ending.text,
-        "exit_code": ending.exit_code,
-    }
-    return {key: value for key, value in fields.items() if value not in (None, "")}

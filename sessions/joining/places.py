@@ -8,15 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from mltop.sessions.errors import InputError
-from mltop.sessions.format.identity import Identity
 from mltop.sessions.format.layout import create_folder, is_session, latest_attempt, stream_path
 from mltop.sessions.joining import tickets
 from mltop.sessions.joining.launcher import Launch, Lineage
 from mltop.sessions.joining.member import KEEPER, SESSION_VARIABLE, Place
-from mltop.sessions.model.facts import MALFORMED
 from mltop.sessions.paths import sessions_dir
-from mltop.sessions.readers.lines import read_header
 from mltop.sessions.store.listing import read_entry
+from mltop.sessions.store.liveness import writer_of
 from mltop.sessions.store.lookup import locate_session
 from mltop.sessions.store.manage import require_over
 
@@ -69,19 +67,16 @@ def begin(lineages: Sequence[Lineage], workload: str, resume: str | None, *, for
 
 
 def owner_is_alive(folder: Path, attempt: int) -> bool:
-    with suppress(OSError, *MALFORMED):
-        if header := read_header(stream_path(folder, attempt)):
-            return Identity.from_json(header).alive
-    return False
+    owner = writer_of(stream_path(folder, attempt))
+    return owner is not None and owner.alive
 
 
 def _is_closed(folder: Path, attempt: int) -> bool:
     """Waits for its recorder, whose last word would otherwise come after the next attempt's first."""
     deadline = time.monotonic() + _CLOSING_S
     with suppress(OSError):
-        tickets.claim(
-            Place(folder, attempt).claim("superseded")
-        )  # it may be waiting for ranks that never came
+        # It may be waiting for ranks that never came.
+        tickets.claim(Place(folder, attempt).claim("superseded"))
     while (alive := owner_is_alive(folder, attempt)) and time.monotonic() < deadline:
         time.sleep(0.05)
     return not alive

@@ -11,7 +11,6 @@ from pathlib import Path
 from mltop.sessions.format.events import FINAL_STATES, Event
 from mltop.sessions.format.identity import Identity
 from mltop.sessions.format.layout import list_streams
-from mltop.sessions.joining.member import ending_fields
 from mltop.sessions.joining.statuses import open_handle, returncode_of
 from mltop.sessions.model.facts import MALFORMED
 from mltop.sessions.readers.lines import StreamTail
@@ -152,7 +151,7 @@ class Roster:
         if not stands:
             peer.ending = _explain(returncode, oom_kills() > peer.oom_kills)
             peer.ended_at, peer.died = self._recording.clock.now(), True
-            self._recording.report.event("exit", member=name, **ending_fields(peer.ending))
+            self._recording.report.event("exit", member=name, **peer.ending.as_fields())
 
 
 def _explain(returncode: int | None, killed_for_memory: bool) -> Ending:

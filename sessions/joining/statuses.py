@@ -4,15 +4,14 @@ import fcntl
 import os
 import struct
 from contextlib import suppress
-from pathlib import Path
 
-from mltop.sessions.format.identity import Identity
+from mltop.sessions.format.identity import STAT_START, Identity, stat_fields
 
 # linux/pidfd.h: struct pidfd_info begins with a mask and ends with the status. Linux 6.15 added the latter.
 _PIDFD_GET_INFO = 0xC040FF0B
 _PIDFD_INFO_EXIT = 1 << 3
 _PIDFD_INFO = struct.Struct("Q52xi")
-_STAT_START, _STAT_EXIT_CODE = 19, 49
+_STAT_EXIT_CODE = 49
 
 
 def open_handle(process: Identity) -> int | None:
@@ -34,9 +33,9 @@ def returncode_of(process: Identity, handle: int | None) -> int | None:
 
 
 def _zombie_status(process: Identity) -> int | None:
-    with suppress(OSError, IndexError):
-        fields = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
-        if fields[0] == b"Z" and int(fields[_STAT_START]) == process.started:
+    fields = stat_fields(process.pid)
+    with suppress(IndexError):
+        if fields[0] == b"Z" and int(fields[STAT_START]) == process.started:
             return int(fields[_STAT_EXIT_CODE])
     return None
 

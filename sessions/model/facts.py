@@ -38,6 +38,11 @@ class Progress:
     def fraction(self) -> float | None:
         return min(max(self.done / self.total, 0.0), 1.0) if self.total else None
 
+    @property
+    def whole_fraction(self) -> float | None:
+        """Of the run. Progress with a label is that of one epoch or phase, and says nothing of the whole."""
+        return None if self.label else self.fraction
+
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:

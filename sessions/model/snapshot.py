@@ -39,6 +39,10 @@ class Snapshot(Facts):
     def role(self, role: str) -> Series | None:
         return self.series.get(self.roles.get(role) or "")
 
+    def latest_by_title(self, kind: str) -> dict[str, Event]:
+        """A table or a heat map replaces an earlier one of the same title."""
+        return {str(event.get("title") or ""): event for event in self.events if event["kind"] == kind}
+
     @cached_property
     def alerts(self) -> tuple[Event, ...]:
         return tuple(event for event in self.events if is_alert(event))

@@ -52,11 +52,9 @@ class TableSpec:
         titles = [quantity(one.title) for one in columns]
         body = [[quantity(one.value(row), one.unit) for one in columns] for row in rows]
         notes = [_note(row) for row in rows]
-        if any(notes):
-            return [*titles, "Status"], [
-                [*line, note or "ok"] for line, note in zip(body, notes, strict=True)
-            ]
-        return titles, body
+        if not any(notes):
+            return titles, body
+        return [*titles, "Status"], [[*line, note or "ok"] for line, note in zip(body, notes, strict=True)]
 
 
 def _is_column(entry: object) -> bool:

@@ -42,9 +42,9 @@ class Feed(Protocol):
 
 
 class Source:
-    def __init__(self, feed: Feed, session: Session | None = None) -> None:
+    def __init__(self, feed: Feed) -> None:
         self.feed = feed
-        self.session = session or Session()
+        self.session = Session()
         self._latest: tuple[FeedStatus, Snapshot] | None = None
 
     def poll(self) -> Snapshot:

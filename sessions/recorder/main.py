@@ -15,7 +15,7 @@ from mltop.sessions.errors import MltopError
 from mltop.sessions.recorder.job import Job
 from mltop.sessions.recorder.starting import READY
 from mltop.sessions.recorder.tasks import Ending
-from mltop.sessions.reporting.controls import Stopped
+from mltop.sessions.reporting.controls import Stopped, obey_signals
 from mltop.sessions.reporting.failures import ending_for
 
 if TYPE_CHECKING:
@@ -34,13 +34,11 @@ def main(folder: str, pickled_job: bytes) -> None:
         _answer(b"Another process has just resumed this session.")
         return
     except (OSError, MltopError) as error:
-        _answer(
-            f"Cannot record in {folder}: {getattr(error, 'strerror', None) or error}.".encode(
-                errors="replace"
-            )
-        )
+        reason = getattr(error, "strerror", None) or error
+        _answer(f"Cannot record in {folder}: {reason}.".encode(errors="replace"))
         return
-    _obey_signals(recording)
+    obey_signals(recording.ask)
+    signal.signal(signal.SIGUSR2, lambda *_: None)
     _answer(READY)
     _keep_awake()
     recording.close(_drive(recording, job))
@@ -65,15 +63,6 @@ def _import_numpy_without_threads() -> None:
         import numpy  # noqa: F401
 
         del os.environ["OPENBLAS_NUM_THREADS"]
-
-
-def _obey_signals(recording: "Recording") -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(
-            number, lambda number, _: recording.ask("stop", f"Stopped by {signal.Signals(number).name}.")
-        )
-    signal.signal(signal.SIGUSR1, lambda *_: recording.ask("checkpoint"))
-    signal.signal(signal.SIGUSR2, lambda *_: None)
 
 
 def _answer(message: bytes) -> None:

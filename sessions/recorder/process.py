@@ -91,11 +91,8 @@ class EngineProcess:
         if self._memory_limit:
             with suppress(psutil.Error):
                 if psutil.Process(self._process.pid).memory_info().rss > self._memory_limit:
-                    self.kill(
-                        Ending(
-                            "failed", "oom", f"Out of memory: past the limit of {size(self._memory_limit)}."
-                        )
-                    )
+                    text = f"Out of memory: past the limit of {size(self._memory_limit)}."
+                    self.kill(Ending("failed", "oom", text))
 
     def _drain(self, queue: "Queue[list[Event]]") -> None:
         while True:

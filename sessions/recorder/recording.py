@@ -3,33 +3,31 @@
 import os
 import threading
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import psutil
 
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event, plain
-from mltop.sessions.format.files import file_size, open_private
+from mltop.sessions.format.files import file_size
 from mltop.sessions.format.identity import host_name
 from mltop.sessions.format.secrets import mask_event
 from mltop.sessions.format.stream import StreamWriter
 from mltop.sessions.model.facts import Facts
+from mltop.sessions.recorder.duties import TICK_S, Duties
 from mltop.sessions.recorder.job import Job
 from mltop.sessions.recorder.ownership import Ownership
 from mltop.sessions.recorder.tasks import Ending
 from mltop.sessions.reporting.reporter import Reporter
-from mltop.sessions.sensors.environment import describe_git, describe_machine, describe_slurm
+from mltop.sessions.sensors.environment import describe_place
 from mltop.sessions.sensors.system import SystemSensor
 from mltop.sessions.store.control import Inbox
 from mltop.sessions.store.timeline import continue_timeline
 
-_TICK_S = 0.25
 _REVIEW_S = 1.0
 _SYNC_S = 30.0
 _FULL_DISK_PATIENCE_S = 3600.0
@@ -48,8 +46,15 @@ class Recording:
         self._roots: frozenset[psutil.Process] = frozenset()
         self.stopping_alert: Event | None = None
         self._output_size = file_size(folder / layout.OUTPUT)
-        self._closing = threading.Event()
-        self._faults: set[str] = set()
+        self._duties = Duties(
+            {
+                self._take_requests: TICK_S,
+                self._keep_up: TICK_S,
+                self._sample_system: _REVIEW_S,
+                self._review: _REVIEW_S,
+                self._sync: _SYNC_S,
+            }
+        )
 
         self.created, self.clock = continue_timeline(folder, job.attempt, job.created)
         writer = "" if job.owner else f"system-{host_name()}-{os.getpid()}"
@@ -59,8 +64,7 @@ class Recording:
         self.report = Reporter(self.emit, self.clock)
         self.controls = self.report.controls
         self._begin()
-        self._ticker = threading.Thread(target=self._tick_until_closed, name="mltop-ticker", daemon=True)
-        self._ticker.start()
+        self._duties.start()
 
     @property
     def facts(self) -> Facts:
@@ -81,8 +85,7 @@ class Recording:
             self._observe(events)
 
     def print(self, text: str) -> None:
-        with suppress(OSError), open_private(self.folder / layout.OUTPUT, "ab") as output:
-            output.write(text.encode(errors="replace"))
+        layout.append_output(self.folder, text.encode(errors="replace"))
 
     def watch(self, pid: int) -> None:
         """Counts this process and its descendants in the run's CPU and memory."""
@@ -106,13 +109,12 @@ class Recording:
                 self._observe(events)
 
     def close(self, ending: Ending) -> None:
-        self._closing.set()
-        self._ticker.join(30)
+        self._duties.stop()
         self.report.close()
         if self._owner:
-            self._safely(self.catch_up)
+            self._duties.safely(self.catch_up)
             self._note_output()
-            self._safely(self._last_review)
+            self._duties.safely(self._last_review)
             self.emit([self._final_event(ending)])
         self._wait_for_room()
         with self._lock:
@@ -133,11 +135,7 @@ class Recording:
         self._owner.observe([self._writers[0].header])
         with suppress(OSError):
             (self.folder / layout.CONTROL).mkdir(mode=0o700, exist_ok=True)  # while there is room for it
-        here = (
-            {**describe_machine(), "git": describe_git(), "slurm": describe_slurm()}
-            if job.samples_system
-            else {}
-        )
+        here = describe_place() if job.samples_system else {}
         named = {key: value for key, value in (("name", job.name), ("workload", job.workload)) if value}
         described = plain({"config": job.config, "environment": {**here, **job.environment}})
         # A script may have been logging since before its recorder was up.
@@ -157,7 +155,7 @@ class Recording:
 
     def _observe(self, events: list[Event]) -> None:
         if events and (owner := self._owner):
-            self._safely(lambda: self._writers[0].write(owner.observe(events)))
+            self._duties.safely(lambda: self._writers[0].write(owner.observe(events)))
 
     def _stop_for(self, alert: Event) -> None:
         if not self.controls.stop:
@@ -168,11 +166,9 @@ class Recording:
         if ending.state == "stopped":
             cause = "alert" if self.stopping_alert else ending.cause
             ending = replace(ending, cause=cause, text=self.controls.reason or ending.text)
-        details = {"cause": ending.cause, "text": ending.text, "exit_code": ending.exit_code}
-        given = {key: value for key, value in details.items() if value not in (None, "")}
         # Another host's clock may be ahead of ours, and the last word must be the owner's.
         now = max(self.clock.now(), self._owner.ledger.time if self._owner else 0.0)
-        return {"kind": "state", "time": now, "state": ending.state, **given}
+        return {"kind": "state", "time": now, **ending.as_fields()}
 
     def _wait_for_room(self) -> None:
         """What a full disk refused is only in our memory, so stay for a while."""
@@ -180,23 +176,8 @@ class Recording:
         while any(writer.error for writer in self._writers.values()) and time.monotonic() < deadline:
             if not self.folder.exists() or "kill" in self._inbox.poll():
                 return
-            time.sleep(_TICK_S)
+            time.sleep(TICK_S)
             self._write_backlog()
-
-    def _tick_until_closed(self) -> None:
-        duties = {
-            self._take_requests: _TICK_S,
-            self._keep_up: _TICK_S,
-            self._sample_system: _REVIEW_S,
-            self._review: _REVIEW_S,
-            self._sync: _SYNC_S,
-        }
-        for tick in count():
-            if self._closing.wait(_TICK_S):
-                return
-            for duty, interval_s in duties.items():
-                if tick % round(interval_s / _TICK_S) == 0:
-                    self._safely(duty)
 
     def _sync(self) -> None:
         for writer in list(self._writers.values()):
@@ -242,13 +223,3 @@ class Recording:
         if size != self._output_size:
             self._output_size = size
             self.emit([{"kind": "output", "time": self.clock.now(), "offset": size}])
-
-    def _safely(self, duty: Callable[[], None]) -> None:
-        """A sensor or a detector that fails must not end the recording. Each fault is logged once."""
-        try:
-            duty()
-        except Exception as error:
-            if (fault := repr(error)[:80]) not in self._faults and len(self._faults) < 100:
-                self._faults.add(fault)
-                with suppress(OSError):
-                    traceback.print_exc()

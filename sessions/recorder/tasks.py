@@ -42,6 +42,11 @@ class Ending:
     value: Any = None
     """What the entry returned, in plain JSON types."""
 
+    def as_fields(self) -> dict[str, Any]:
+        """For a `state` or an `exit` event."""
+        fields = {"state": self.state, "cause": self.cause, "text": self.text, "exit_code": self.exit_code}
+        return {key: value for key, value in fields.items() if value not in (None, "")}
+
 
 class Runner(Protocol):
     """Handed to a workload's plan, which runs in the recorder and so imports no framework."""

@@ -12,7 +12,6 @@ from mltop.sessions.alerts.options import AlertOptions
 from mltop.sessions.errors import InputError, MltopError
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event, column, is_samples, plain
-from mltop.sessions.format.files import open_private
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.readers.logs.detect import LogFeed, NoMetrics, is_abandoned
 from mltop.sessions.readers.logs.merging import shifted
@@ -161,11 +160,8 @@ class _Copier:
 
     def _copy_output(self, size: int) -> None:
         if size > self._output_size:
-            with (
-                suppress(OSError),
-                open_private(self._recording.folder / layout.OUTPUT, "ab") as output,
-            ):
-                output.write(self._feed.read_output(self._output_size, size))
+            with suppress(OSError):
+                layout.append_output(self._recording.folder, self._feed.read_output(self._output_size, size))
             self._output_size = size
 
 

@@ -1,6 +1,8 @@
 """What the user has asked of a running engine."""
 
+import signal
 import time
+from collections.abc import Callable
 from typing import Literal
 
 Action = Literal["stop", "kill", "pause", "continue", "checkpoint"]
@@ -36,3 +38,10 @@ class Controls:
     def wait_while_paused(self) -> None:
         while self.pause and not self.stop:
             time.sleep(0.05)
+
+
+def obey_signals(request: Callable[[str, str], None]) -> None:
+    """Turns SIGTERM and SIGINT into a stop, and SIGUSR1 into a checkpoint. `request` must take no lock."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: request("stop", f"Stopped by {signal.Signals(number).name}."))
+    signal.signal(signal.SIGUSR1, lambda *_: request("checkpoint", ""))

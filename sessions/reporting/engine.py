@@ -17,7 +17,7 @@ from typing import IO, Any
 from mltop.sessions.errors import MltopError
 from mltop.sessions.format.events import plain
 from mltop.sessions.recorder.tasks import Ending, Task
-from mltop.sessions.reporting.controls import Controls, Stopped
+from mltop.sessions.reporting.controls import Stopped, obey_signals
 from mltop.sessions.reporting.failures import ending_for
 from mltop.sessions.reporting.reporter import Reporter
 
@@ -54,7 +54,7 @@ def main() -> None:
 
     threading.Thread(target=listen, name="mltop-lifeline", daemon=True).start()
     if task.saves:
-        _turn_signals_into_requests(report.controls)
+        obey_signals(report.controls.request)
     ending = _run(task, report)
     if orphaned.is_set():
         _end_process_group()
@@ -120,14 +120,6 @@ def _forgive_output_errors() -> None:
         io.TextIOWrapper(_ForgivingFile(number, "w", closefd=False), "utf-8", "replace", write_through=True)
         for number in (1, 2)
     )
-
-
-def _turn_signals_into_requests(controls: Controls) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(
-            number, lambda number, _: controls.request("stop", f"Stopped by {signal.Signals(number).name}.")
-        )
-    signal.signal(signal.SIGUSR1, lambda *_: controls.request("checkpoint"))
 
 
 def _end_process_group() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from mltop.sessions.format.clock import Clock
-from mltop.sessions.format.events import Event, plain
+from mltop.sessions.format.events import Event, plain, series_prefix
 from mltop.sessions.model.table import TableSpec
 from mltop.sessions.reporting.batching import Sample, batch
 from mltop.sessions.reporting.controls import Controls, Stopped
@@ -27,7 +27,7 @@ class Reporter:
         self.clock = clock
         self.rank = rank
         self._send = send
-        self._prefix = f"rank{rank}/" if rank else ""
+        self._prefix = series_prefix(rank)
         self._pending: deque[Sample | Event] = deque()
         self._marks: Mapping[str, Any] | None = None
         self._progress: tuple[object, float] = (None, 0.0)

@@ -15,6 +15,10 @@ from mltop.sessions.sensors.gpus import find_gpus
 from mltop.sessions.sensors.limits import memory_limit_bytes, usable_cores
 
 
+def describe_place() -> dict[str, Any]:
+    return {**describe_machine(), "git": describe_git(), "slurm": describe_slurm()}
+
+
 def describe_machine() -> dict[str, Any]:
     return {
         "host": host_name(),
@@ -70,9 +74,8 @@ def output_of(*command: str) -> str | None:
 
 
 def _timing_from_squeue(job: str) -> tuple[float | None, float | None]:
-    limit, _, left = (output_of("squeue", "--noheader", "--jobs", job, "--format", "%l %L") or "").partition(
-        " "
-    )
+    answer = output_of("squeue", "--noheader", "--jobs", job, "--format", "%l %L") or ""
+    limit, _, left = answer.partition(" ")
     left_s = slurm_seconds(left.partition("\n")[0])
     return slurm_seconds(limit), None if left_s is None else time.time() + left_s
 

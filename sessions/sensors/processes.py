@@ -51,10 +51,8 @@ class ProcessTree:
 def _memory(process: psutil.Process, *, shared_out: bool) -> int:
     if shared_out:
         with suppress(OSError, IndexError):
-            return (
-                int(Path(f"/proc/{process.pid}/smaps_rollup").read_bytes().split(b"\nPss:")[1].split()[0])
-                * 1024
-            )
+            rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_bytes()
+            return int(rollup.split(b"\nPss:")[1].split()[0]) * 1024
     try:
         return int(process.memory_info().rss)
     except psutil.Error:

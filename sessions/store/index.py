@@ -34,6 +34,10 @@ class Entry(Facts):
     last: Mapping[str, float] = field(default_factory=dict)
     """The last value of each series that has a role."""
 
+    @property
+    def loss(self) -> float | None:
+        return self.last.get(self.roles.get("train_loss") or "")
+
 
 class Ledger:
     """Folds events into an Entry, keeping no samples."""

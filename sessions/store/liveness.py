@@ -15,15 +15,18 @@ HEARTBEAT_S = 10.0
 SILENCE_S = 240.0
 
 
+def writer_of(stream: Path) -> Identity | None:
+    """None if the stream or its header is missing, or damaged."""
+    with suppress(OSError, *MALFORMED):
+        if header := read_header(stream):
+            return Identity.from_json(header)
+    return None
+
+
 def writers(folder: Path) -> list[Identity]:
     """The processes that write the latest attempt."""
     streams = list_streams(folder)
-    found = []
-    for attempt, path in streams:
-        with suppress(OSError, *MALFORMED):
-            if attempt == streams[-1][0] and (header := read_header(path)):
-                found.append(Identity.from_json(header))
-    return found
+    return [writer for attempt, path in streams if attempt == streams[-1][0] and (writer := writer_of(path))]
 
 
 def living_engines(folder: Path) -> list[Identity]:

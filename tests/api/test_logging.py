@@ -37,6 +37,14 @@ def test_a_run_keeps_its_name_config_progress_and_exact_values():
     assert list_sessions()[0].progress.fraction == 1
 
 
+def test_a_series_named_like_a_secret_keeps_its_unit():
+    run("""
+        mltop.init().describe(units={"time/token": "s"})
+        mltop.log({"time/token": 0.02})
+    """)
+    assert only_session().series["time/token"].unit == "s"
+
+
 @pytest.mark.skipif(not find_spec("mlx"), reason="MLX is not installed")
 def test_every_kind_of_number_is_read_at_the_call():
     _, errors = run("""

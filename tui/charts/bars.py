@@ -47,11 +47,8 @@ class _Shown:
     def caption(self, text: str) -> Span:
         if self.value is not None:
             return text, inks.TEXT
-        words = {"ok": DASH, "oom": "OOM"}
-        return words.get(self.status, self.status), inks.MUTED if self.status in (
-            "ok",
-            "skipped",
-        ) else inks.ERROR
+        word = {"ok": DASH, "oom": "OOM"}.get(self.status, self.status)
+        return word, inks.MUTED if self.status in ("ok", "skipped") else inks.ERROR
 
 
 def draw_bars(grid: Grid, plot: BarPlot, options: YOptions, look: Look) -> None:

@@ -1,6 +1,7 @@
 """The figures in a line chart's title: a summary of each trace, or its value under the crosshair."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,10 +12,12 @@ from mltop.sessions.plotting.rulers import SAMPLE
 from mltop.sessions.text import DASH, count, duration, number, quantity
 from mltop.tui.charts import inks
 from mltop.tui.charts.dots import ACROSS
-from mltop.tui.charts.grid import shorten, width_of
+from mltop.tui.charts.grid import cells, shorten, width_of
 from mltop.tui.charts.inks import Phrase, Span
 from mltop.tui.charts.layers import Layer, Placed
 from mltop.tui.charts.plots import LinePlot
+
+_SHORTEST_MODEL = 9
 
 
 def figure(value: float | None, unit: str) -> Span:
@@ -67,11 +70,8 @@ def sample_summary(sample: Sample, unit: str, room: int) -> list[Phrase]:
         parts[0].insert(0, ("recent ", inks.MUTED))
     model, row = (str(sample.marks.get(key, "")) for key in ("model", "row"))
     if parts and (model or row):
-        return [
-            parts[0],
-            [(shorten(f"{model} {row}".strip(), max(room - width_of(parts[0]) - 3, 1)), inks.MUTED)],
-            *parts[1:],
-        ]
+        named = _round_name(model, row, max(room - width_of(parts[0]) - 3, 1))
+        return [parts[0], [(named, inks.MUTED)], *parts[1:]]
     suffixes = {text.partition(" ")[2] for text in texts.values()}
     if sum(width_of(part) + 3 for part in parts) - 3 <= room or len(suffixes) > 1 or len(parts) < 2:
         return parts
@@ -82,6 +82,17 @@ def sample_summary(sample: Sample, unit: str, room: int) -> list[Phrase]:
         for count in range(len(parts) - 1, -1, -1)
     )
     return [next((phrase for phrase in joined if width_of(phrase) <= room), parts[0])]
+
+
+def _round_name(model: str, row: str, width: int) -> str:
+    """The round's words go first, and then the middle of the model's name, whose end tells variants apart."""
+    whole = f"{model} {row}".strip()
+    if len(cells(whole)) <= width:
+        return whole
+    brief = "×".join(re.findall(r"\d+", row)) or row
+    if model and (room := width - len(cells(brief)) - 1) >= _SHORTEST_MODEL:
+        return f"{shorten(model, room)} {brief}".strip()
+    return shorten(model or row, width)
 
 
 def _extreme(placed: Placed, pieces: Pieces, name: str, *, highest: bool) -> list[Phrase]:
@@ -130,10 +141,10 @@ def reading(layers: Sequence[Layer], cell: int, span: float) -> tuple[str, Phras
 
 def _distance(layer: Layer, cell: int) -> float:
     """In cells. Infinite before the first point and after the last."""
-    cells = layer.columns.x // ACROSS
-    if not len(cells) or not cells.min() <= cell <= cells.max():
+    filled = layer.columns.x // ACROSS
+    if not len(filled) or not filled.min() <= cell <= filled.max():
         return math.inf
-    return float(np.abs(cells - cell).min())
+    return float(np.abs(filled - cell).min())
 
 
 def axis_heading(where: str, axis: str) -> Phrase:

@@ -63,9 +63,8 @@ class Flagging:
     def label(self) -> None:
         """The largest first; to the right of its mark or to the left, and over no curve if that can be."""
         area = self._area
-        for _, first, last, y, text, ink in sorted(self._labels, reverse=True)[
-            : 1 + area.width // _CELLS_A_LABEL
-        ]:
+        most = 1 + area.width // _CELLS_A_LABEL
+        for _, first, last, y, text, ink in sorted(self._labels, reverse=True)[:most]:
             size = len(text) + 1
             sides = [(area.left + last + 1, f" {text}"), (area.left + first - size, f"{text} ")]
             sides = [(x, padded) for x, padded in sides if area.left <= x <= area.right - size]

@@ -94,7 +94,7 @@ def _extent(axis: str, traces: list[Placed], runs: list[Snapshot]) -> Window:
 def _is_growing(run: Snapshot) -> bool:
     if run.state is None and run.loaded >= 1:
         progress = run.progress
-        complete = progress is not None and progress.fraction == 1
+        complete = progress is not None and progress.whole_fraction == 1
         return not complete and run.updated is not None and time.time() - run.updated < _QUIET_S
     return run.active or run.loaded < 1
 

@@ -187,10 +187,8 @@ def _draw_events(grid: Grid, plot: LinePlot, drawn: Drawn, cursor: int | None) -
     positions = moments.positions(placement.axis, run, placement.window if placement.zoomed else None)
     cells = np.floor(column_of(positions, placement.window, area.width * ACROSS) + 0.5) // ACROSS
     seen = np.flatnonzero((cells >= 0) & (cells < area.width))
-    roomy, found = (
-        area.bottom < grid.height - 1,
-        dict(zip(cells[seen].astype(int).tolist(), seen.tolist(), strict=True)),
-    )
+    roomy = area.bottom < grid.height - 1
+    found = dict(zip(cells[seen].astype(int).tolist(), seen.tolist(), strict=True))
     crowded = len(found) * _CELLS_A_MARK > area.width
     on_border = (inks.WARNING,) if crowded else (inks.WARNING, inks.GOOD)
     for cell, index in found.items():

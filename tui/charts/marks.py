@@ -63,9 +63,8 @@ _known: list[Moments] = []
 def moments_of(run: Snapshot) -> Moments:
     """A long run has many events and rarely a new one, so the last few answers are kept."""
     for moments in _known:
-        if list(map(id, moments.source[-1:])) == list(map(id, run.events[-1:])) and len(
-            moments.source
-        ) == len(run.events):
+        known = moments.source
+        if len(known) == len(run.events) and (not known or known[-1] is run.events[-1]):
             return moments
     ranked = sorted(
         ((rank, event) for event in run.events if (rank := _rank(event)) is not None),

@@ -1,5 +1,7 @@
 """Upright bars in eighths of a cell, for histograms and benchmarks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mltop.sessions.model.series import Floats
@@ -12,13 +14,7 @@ _EIGHTHS = np.array([0, *map(ord, "▁▂▃▄▅▆▇█")], np.uint32)
 def upright_scale(top: float, rows: int, unit: str = "") -> Scale:
     """Its last row, which holds 0, is the border's. A bar that fills a row has reached that row's label."""
     scale = round_scale((0, min(top, 1e299) * (1 + 0.4 / rows)), rows + 1, unit)
-    return Scale(
-        scale.low,
-        scale.high,
-        rows + 1,
-        False,
-        {row: text for row, text in scale.labels.items() if row < rows},
-    )
+    return replace(scale, labels={row: text for row, text in scale.labels.items() if row < rows})
 
 
 def uprights(values: Floats, scale: Scale) -> Codes:

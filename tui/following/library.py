@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Literal
 
 from mltop.engines.workloads import find_workload
 from mltop.sessions.errors import MltopError
+from mltop.sessions.format.events import FINAL_STATES
 from mltop.sessions.format.layout import is_session
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.text import one_line
 from mltop.tui.start import Opener, Start
 
 if TYPE_CHECKING:
-    from mltop.sessions.model.facts import Facts, Progress
+    from mltop.sessions.model.facts import Facts
     from mltop.sessions.readers.source import Source
     from mltop.sessions.store.index import Entry
     from mltop.sessions.store.watched import Watched
@@ -58,11 +59,6 @@ class Run:
         return False
 
 
-def whole_fraction(progress: "Progress | None") -> float | None:
-    """Progress with a label is that of one epoch or phase, and says nothing of the whole."""
-    return progress.fraction if progress and not progress.label else None
-
-
 def open_path(path: Path) -> "Source":
     from mltop.sessions.readers.opening import open_source
 
@@ -101,7 +97,6 @@ def _sessions() -> Iterator[Run]:
     from mltop.sessions.store.listing import list_sessions
 
     for entry in list_sessions():
-        loss = entry.last.get(entry.roles.get("train_loss") or "")
         yield Run(
             path=entry.path,
             name=one_line(entry.name or entry.id),
@@ -109,14 +104,14 @@ def _sessions() -> Iterator[Run]:
             open=partial(open_path, entry.path),
             facts=entry,
             updated=_last_active(entry),
-            fraction=whole_fraction(entry.progress),
-            loss=None if loss is None else float(loss),
+            fraction=entry.progress.whole_fraction if entry.progress else None,
+            loss=entry.loss,
         )
 
 
 def _last_active(entry: "Entry") -> float | None:
     """A session that has ended says when, and a copy of it says the same."""
-    ended = entry.state in ("finished", "stopped", "failed")
+    ended = entry.state in FINAL_STATES
     if ended and entry.created is not None and entry.duration_s is not None:
         return entry.created + entry.duration_s
     return entry.updated

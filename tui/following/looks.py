@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from mltop.sessions.format.files import replace_file
 from mltop.sessions.paths import state_dir
-from mltop.sessions.text import age, number, one_line
+from mltop.sessions.text import age, number, one_line, plural
 
 if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
@@ -65,18 +65,14 @@ def _changes(before: Look, now: Look, run: "Snapshot") -> list[str]:
     changes = [one_line(now.state)] if now.state and now.state != before.state else []
     kinds = Counter(one_line(alert["kind"]) for alert in run.alerts[before.alerts :])
     if kinds:
-        changes.append(f"{_counted(kinds.total(), 'alert')} ({', '.join(kinds)})")
+        changes.append(f"{plural(kinds.total(), 'alert')} ({', '.join(kinds)})")
     if now.step is not None and now.step > (before.step or 0):
-        changes.append(_counted(now.step - (before.step or 0), "step"))
+        changes.append(plural(now.step - (before.step or 0), "step"))
     if before.loss is not None and number(before.loss) != number(now.loss):
         changes.append(f"loss {number(before.loss)} → {number(now.loss)}")
     added = {"result": now.results - before.results, "checkpoint": now.checkpoints - before.checkpoints}
-    changes += [_counted(count, noun) for noun, count in added.items() if count > 0]
+    changes += [plural(count, noun) for noun, count in added.items() if count > 0]
     return [*changes, "no alerts"] if changes and not kinds else changes
-
-
-def _counted(count: float, noun: str) -> str:
-    return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def _file(run: "Snapshot") -> Path:

@@ -151,11 +151,10 @@ class ModelsPane(Listing[Offer]):
         if self.current is None or self.current.preset:
             return
         source = self.current.source
-        self._marked = (
-            [one for one in self._marked if one != source]
-            if source in self._marked
-            else [*self._marked, source]
-        )
+        if source in self._marked:
+            self._marked.remove(source)
+        else:
+            self._marked.append(source)
         self._retitle()
         self.action_move(1)
 
@@ -172,7 +171,7 @@ class ModelsPane(Listing[Offer]):
         workload = "train" if item.preset else self._workload or next(iter(usable), "decode")
         values = dict(self._values) if workload == self._workload else {}
         values |= {"preset": item.source} if item.preset else {}
-        models = [] if item.preset else self._marked or [item.source]
+        models = [] if item.preset else list(self._marked) or [item.source]
         self.app.push_screen(LaunchForm(workload, models, values), self._launched)
 
     def _launched(self, folder: Path | None) -> None:

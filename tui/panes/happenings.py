@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mltop.sessions.format.events import Event, is_alert
-from mltop.sessions.text import duration, number, one_line, printable
+from mltop.sessions.text import duration, number, one_line, plural, printable
 from mltop.tui.panes.wording import clock_time, state_mark
 from mltop.tui.widgets.spans import Line, Span, columns
 
@@ -123,5 +123,5 @@ def _tell(event: Event) -> tuple[Span, object, object] | None:
         case "warning":
             return ("!", "warn"), "warning", text
         case "dropped":
-            return ("!", "warn"), "dropped", f"{event['count']} samples could not be written"
+            return ("!", "warn"), "dropped", f"{plural(int(event['count']), 'sample')} could not be written"
     return None

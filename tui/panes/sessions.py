@@ -1,5 +1,6 @@
 """The Sessions pane."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from mltop.sessions.text import number, one_line
-from mltop.tui.following.library import Run, whole_fraction
-from mltop.tui.panes.wording import cause_text, clock_time, plural, state_mark
+from mltop.sessions.text import number, one_line, plural
+from mltop.tui.following.library import Run
+from mltop.tui.panes.wording import cause_text, clock_time, state_mark
 from mltop.tui.widgets.listing import Listing
 from mltop.tui.widgets.spans import Line, Span, join, spread
 
@@ -24,7 +25,7 @@ _ORDERS: dict[str, Callable[[Run], Any]] = {
     "newest": lambda run: (run.kind != "found", not run.active, -_begun(run)),
     "name": lambda run: run.name.lower(),
     "state": lambda run: (not run.active, run.state or "~", -_begun(run)),
-    "loss": lambda run: (0, run.loss) if run.loss is not None and run.loss == run.loss else (1, 0),
+    "loss": lambda run: (0, run.loss) if run.loss is not None and not math.isnan(run.loss) else (1, 0),
 }
 
 
@@ -106,7 +107,7 @@ class SessionsPane(Listing[Run]):
         shown = self._shown.get(run.path)
         if shown is None or shown.loaded < 1 or run.kind == "example":
             return run
-        loss, fraction = shown.role("train_loss"), whole_fraction(shown.progress)
+        loss, fraction = shown.role("train_loss"), shown.progress.whole_fraction if shown.progress else None
         run = replace(run, name=one_line(shown.name)) if run.facts is None and shown.name else run
         # A snapshot's time is its files', which copying changes.
         updated = run.updated if run.kind == "session" and not run.active else shown.updated

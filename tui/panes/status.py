@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mltop.sessions.text import age, duration, number, one_line, size
-from mltop.tui.panes.wording import cause_text, clock_time, plural, state_mark
+from mltop.sessions.text import age, duration, number, one_line, plural, size
+from mltop.tui.panes.wording import cause_text, clock_time, state_mark
 from mltop.tui.widgets.lines import Lines
 from mltop.tui.widgets.spans import DOT, Line, bar, fit, most_important, spread, width_of, wrap
 
@@ -22,7 +22,7 @@ _MOST_NOTICE_ROWS = 2
 def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = False) -> Line:
     """Each part has a rank; a narrow screen loses the highest first."""
     name, longest = one_line(run.name or run.id or "unnamed"), max(width // 4, 12)
-    progress = run.progress if run.state != "finished" else None
+    fraction = run.progress.fraction if run.progress and run.state != "finished" else None
     label = one_line(run.progress.label) if run.progress else ""
     # A share of one epoch or phase must not outlast the label that says so.
     count_rank, share_rank = (2, 3) if label else (3, 2)
@@ -34,13 +34,10 @@ def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = Fa
         (0, _state(run, now, replaying)),
         (0, ((f"loading {run.loaded:.0%}", "accent"),) if run.loaded < 1 else ()),
         (count_rank, (*labelled, *_count(run.progress)) if run.progress else ()),
-        (6, bar(progress.fraction, 10 + width // 40) if progress and progress.fraction is not None else ()),
-        (
-            share_rank,
-            ((f"{int(progress.fraction * 100)}%", ""),) if progress and progress.fraction is not None else (),
-        ),
+        (6, () if fraction is None else bar(fraction, 10 + width // 40)),
+        (share_rank, () if fraction is None else ((f"{int(fraction * 100)}%", ""),)),
         *_timing(run, now, replaying),
-        (1, ((f"{plural(run.damaged, 'damaged line')}", "warn"),) if run.damaged else ()),
+        (1, ((plural(run.damaged, "damaged line"), "warn"),) if run.damaged else ()),
         (1, ((f"{run.dropped:,} dropped", "warn"),) if run.dropped else ()),
         # Last, since it comes and goes.
         (3, ((one_line(run.phase), "accent"),) if run.phase not in ("", run.workload) else ()),
@@ -162,12 +159,8 @@ class StatusLine(Lines):
             return []
         notes = [legend(self._runs, width)] if len(self._runs) > 1 else []
         if text := trouble(self._runs[0]):
-            tone = (
-                "muted"
-                if self._runs[0].state in ("stopped", "queued") and not self._runs[0].problem
-                else "bad"
-            )
-            notes += wrap(text, width, tone)[:_MOST_NOTICE_ROWS]
+            expected = self._runs[0].state in ("stopped", "queued") and not self._runs[0].problem
+            notes += wrap(text, width, "muted" if expected else "bad")[:_MOST_NOTICE_ROWS]
         notes += [
             ((f"{one_line(run.name)}: {trouble(run)}", "bad"),) for run in self._runs[1:] if run.problem
         ]

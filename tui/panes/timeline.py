@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from textual.message import Message
 
 from mltop.sessions.format.events import Event
+from mltop.sessions.text import plural
 from mltop.tui.panes.happenings import Happening, happenings, signature, table_lines
-from mltop.tui.panes.wording import plural
 from mltop.tui.widgets.listing import Listing
 from mltop.tui.widgets.spans import Line, wrap
 

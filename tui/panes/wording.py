@@ -47,7 +47,3 @@ def clock_time(wall: float | None, now: float, *, brief: bool = False) -> str:
         return hour
     day = time.strftime("%a" if abs(now - wall) < _WEEK_S else f"{moment.tm_mday} %b", moment)
     return day if brief else f"{day} {hour}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -207,7 +207,8 @@ class Dashboard(Screen[None]):
         """Through the two lists and every chart, whether or not the sidebar is on show."""
         if self.maximized is None:
             self._sidebar.display = True
-        self.focus_next() if direction > 0 else self.focus_previous()
+        move = self.focus_next if direction > 0 else self.focus_previous
+        move()
         self._fit_sidebar()
 
     async def action_tab(self, name: str) -> None:

@@ -13,6 +13,7 @@ from mltop.sessions.paths import settings_file
 from mltop.tui.panes.keybar import key_name
 from mltop.tui.screens import keys
 from mltop.tui.widgets.listing import Listing
+from mltop.tui.widgets.page import Page
 from mltop.tui.widgets.spans import Line, fit
 
 _TWO_COLUMNS = 100
@@ -50,9 +51,7 @@ def check_keymap(keymap: Mapping[str, str]) -> None:
         raise InputError(f"In {settings_file()}, [keys] has no binding named {name!r}.{suggest(name, known)}")
 
 
-class Guide(Listing[Line]):
-    CURSOR_TONE = ""
-
+class Guide(Page):
     def __init__(self, keymap: Mapping[str, str]) -> None:
         super().__init__()
         self._keymap = keymap
@@ -80,15 +79,6 @@ class Guide(Listing[Line]):
                 shown = name if len(name) < _KEY_WIDTH else name.split()[0]
                 rows.append(((shown.ljust(_KEY_WIDTH), "accent strong"), (binding.description, "")))
         return [((title, "strong"),), *rows, ()] if rows else []
-
-    def row(self, item: Line, width: int) -> Line:
-        return item
-
-    def action_move(self, rows: int) -> None:
-        """There is nothing to choose, so the page moves instead of a cursor."""
-        self.top = max(min(self.top + rows, len(self.items) - self.size.height + bool(self.query_text)), 0)
-        self.cursor = self.top
-        self.redraw()
 
 
 class Help(ModalScreen[None]):

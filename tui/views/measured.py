@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from mltop.sessions.format.events import Event
 from mltop.sessions.model.facts import Row
 from mltop.sessions.model.passes import Round, fold_passes, is_number, round_of
 from mltop.sessions.model.snapshot import Snapshot
@@ -49,9 +48,8 @@ def _rows(runs: Runs) -> tuple[list[tuple[int, Row]], tuple[str, ...]]:
     names: list[str] = []
     for run, run_name in zip(runs, run_names(runs), strict=True):
         folded = fold_passes(run.table_spec, run.results)
-        models = list(dict.fromkeys([*model_names(run), *(str(row.get("model", "")) for row in folded)])) or [
-            ""
-        ]
+        measured = [*model_names(run), *(str(row.get("model", "")) for row in folded)]
+        models = list(dict.fromkeys(measured or [""]))
         rows += [(len(names) + models.index(str(row.get("model", ""))), row) for row in folded]
         if len(runs) > 1:
             models = [f"{run_name} {model}" for model in models] if len(models) > 1 else [run_name]
@@ -97,15 +95,9 @@ def round_labels(spec: TableSpec, rounds: list[Round]) -> tuple[str, dict[Round,
     return " × ".join(columns[at].title.lower() for at in chosen), labels
 
 
-def latest_by_title(run: Snapshot, kind: str) -> list[Event]:
-    return list(
-        {str(event.get("title", "")): event for event in run.events if event["kind"] == kind}.values()
-    )
-
-
 def heat_plots(run: Snapshot) -> list[HeatPlot]:
     plots = []
-    for event in latest_by_title(run, "heatmap"):
+    for event in run.latest_by_title("heatmap").values():
         rows = [row for row in listed(event.get("rows")) if isinstance(row, list)]
         if width := max(map(len, rows), default=0):
             padded = (row + [None] * (width - len(row)) for row in rows)

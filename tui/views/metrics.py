@@ -1,5 +1,6 @@
 """Every series: a list, grouped and filtered as you type, beside the charts around the cursor."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -93,13 +94,9 @@ class SeriesList(Listing[Item]):
             return ((one_line(item.group), "accent strong"),)
         series = next(run.series[item.name] for run in self._runs if item.name in run.series)
         last = series.last
-        finite = last is None or last - last == 0
-        value: Line = (
-            (
-                quantity(last, series.unit if finite and len(series.unit) <= 5 else ""),
-                "muted" if finite else "bad",
-            ),
-        )
+        finite = last is None or math.isfinite(last)
+        unit = series.unit if finite and len(series.unit) <= 5 else ""
+        value: Line = ((quantity(last, unit), "muted" if finite else "bad"),)
         name = one_line(item.name[len(item.group) + 1 :] if item.group else item.name)
         indent = " " * bool(item.group)
         return spread(

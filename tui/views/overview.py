@@ -61,7 +61,8 @@ def choose_plots(runs: Runs, bars: Sequence[BarPlot] = (), heat: Sequence[HeatPl
         yield bars[0]
         latency = replace(latency, legend=False)  # the bars name the colours
     elif not latency.traces:
-        yield next(others, None) or _waiting(runs) if _has_own_series(runs) else _waiting(runs)
+        first = next(others, None) if _has_own_series(runs) else None
+        yield first or _waiting(runs)
     yield from (plot for plot in (latency, memory) if plot.traces)
     yield from heat
     yield from bars[1:]

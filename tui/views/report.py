@@ -11,7 +11,7 @@ from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import TableSpec
 from mltop.sessions.text import DASH, one_line, printable, quantity
 from mltop.tui.charts.grid import shorten
-from mltop.tui.views.measured import latest_by_title, listed, round_labels
+from mltop.tui.views.measured import listed, round_labels
 from mltop.tui.views.plotted import Runs, run_names
 from mltop.tui.widgets.spans import Line, Span, columns, join, wrap
 
@@ -128,7 +128,7 @@ def _bands(widths: dict[int, int], naming: list[int], width: int) -> list[list[i
 def _card(titles: list[str], cells: list[str], width: int) -> list[Line]:
     """A single row reads better as names and values, in as many columns as fit."""
     pairs = [
-        [(f"{shorten(title, _WIDEST_CELL)}", "muted"), (f"{shorten(cell, _WIDEST_CELL)}  ", "")]
+        [(shorten(title, _WIDEST_CELL), "muted"), (f"{shorten(cell, _WIDEST_CELL)}  ", "")]
         for title, cell in zip(titles, cells, strict=True)
     ]
     needed = sum(max(cell_len(text) for text, _ in column) + _GAP for column in zip(*pairs, strict=True))
@@ -139,7 +139,7 @@ def _card(titles: list[str], cells: list[str], width: int) -> list[Line]:
 
 def _summaries(run: Snapshot, width: int) -> list[list[Line]]:
     blocks = []
-    for event in latest_by_title(run, "table"):
+    for event in run.latest_by_title("table").values():
         if rows := [row for row in listed(event.get("rows")) if isinstance(row, dict)]:
             title: Line = ((one_line(event.get("title", "")), "strong"),)
             blocks.append([title, *table(TableSpec.from_json(event, rows), rows, width)])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from textual import events
 from textual.app import ComposeResult
 from textual.geometry import Size
 
@@ -13,15 +12,14 @@ from mltop.tui.views import measured
 from mltop.tui.views.base import Arrangement, ChartView, tiles
 from mltop.tui.views.plotted import Runs
 from mltop.tui.views.report import report
-from mltop.tui.widgets.listing import Listing
+from mltop.tui.widgets.page import Page
 from mltop.tui.widgets.spans import Line, text_of
 
 _CHROME = Size(4, 2)  # border and padding
 _LEAST_HEIGHT = 12  # for a heat map under the table
 
 
-class Sheet(Listing[Line]):
-    CURSOR_TONE = ""
+class Sheet(Page):
     HINTS = (("list.up list.down", "scroll"), ("search", "filter"))
 
     def __init__(self) -> None:
@@ -31,10 +29,8 @@ class Sheet(Listing[Line]):
         self._rows_shown = 1
 
     def show(self, runs: Runs, size: Size) -> None:
-        self._report, self._rows_shown = (
-            report(runs, size.width - _CHROME.width),
-            size.height - _CHROME.height,
-        )
+        self._report = report(runs, size.width - _CHROME.width)
+        self._rows_shown = size.height - _CHROME.height
         self._empty = "No results yet." if any(run.active for run in runs) else "This run has no results."
         self.items = self.matching(self.query_text)
         self.action_move(0)
@@ -43,8 +39,10 @@ class Sheet(Listing[Line]):
         """The titles of columns stay. They are the only lines of several cells that are all muted."""
         return [line for line in self._report if query.lower() in text_of(line).lower() or _is_titles(line)]
 
-    def row(self, item: Line, width: int) -> Line:
-        return item
+    @property
+    def rows_shown(self) -> int:
+        """As arranged: the widget's own size follows only at the next layout."""
+        return self._rows_shown
 
     def when_empty(self) -> str:
         return self._empty
@@ -54,14 +52,8 @@ class Sheet(Listing[Line]):
         self.action_move(-len(self._report))
 
     def action_move(self, rows: int) -> None:
-        """There is nothing to choose, so the page moves instead of a cursor."""
-        last = max(len(self.items) - self._rows_shown + bool(self.typing or self.query_text), 0)
-        self.cursor = self.top = min(max(self.top + rows, 0), last)
-        self.set_title("Results", f"↓ {last - self.top} more" if self.top < last else "")
-        self.redraw()
-
-    def on_click(self, event: events.Click) -> None:
-        event.prevent_default()
+        super().action_move(rows)
+        self.set_title("Results", f"↓ {self.rows_below} more" if self.rows_below else "")
 
 
 def _is_titles(line: Line) -> bool:

@@ -155,6 +155,21 @@ def test_latency_names_the_round_that_its_percentiles_are_of():
     assert "small" in str(picture(plot, (36, 8))).split("\n")[0]
 
 
+@pytest.mark.parametrize(
+    ("width", "name"),
+    [
+        (60, "SmolLM2-135M-awq context 128"),
+        (48, "SmolLM2-135M-awq 128"),
+        (42, "SmolL…M-awq 128"),
+        (36, "Smol…-awq"),
+    ],
+)
+def test_a_narrow_latency_title_still_tells_variants_apart(width, name):
+    marks = {"model": "SmolLM2-135M-awq", "row": "context 128"}
+    run = run_of(samples("t", [0.0579] * 9, False, np.arange(9), marks), roles={"latency": "t"})
+    assert f"p50 57.9 ms · {name} " in str(picture(latency_plot([run]), (width, 8)))
+
+
 @pytest.mark.parametrize("ascii", [False, True])
 def test_eight_runs_can_be_told_apart_without_colour(ascii):
     runs = [run_of(samples("loss", falling(200, 0, floor=place)), name=f"run-{place}") for place in range(8)]

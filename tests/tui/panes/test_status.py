@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from mltop.tui.following.library import whole_fraction
 from mltop.tui.panes.status import status_line
 from mltop.tui.widgets.spans import fit, text_of, width_of, wrap
 from tests.support.dashboard import CREATED, alert, snapshot_of, state, training
@@ -65,4 +64,4 @@ def test_progress_within_an_epoch_is_never_shown_as_the_whole_runs(width):
     assert all(part in status(run) for part in ("epoch 3: step 60/600", "10%", "epoch ETA 9m"))
     line = status(run, width)
     assert "ends" not in line and ("epoch 3" in line or ("%" not in line and "ETA" not in line))
-    assert whole_fraction(run.progress) is None
+    assert run.progress.whole_fraction is None

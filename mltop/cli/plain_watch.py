@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from mltop.cli.following import Printer, exit_status
+from mltop.cli.plain_run import Printer, exit_status
 from mltop.cli.summary import event_line, is_news, progress_line, progress_text, summary
 from mltop.cli.tables import table
 from mltop.sessions.errors import InputError, MltopError
@@ -51,9 +51,7 @@ class _Followed:
         if self._log is None:
             return not snapshot.active or snapshot.path is None or snapshot.path.is_file()
         quiet_s = time.time() - (snapshot.updated or time.time())
-        complete = (
-            snapshot.progress is not None and snapshot.progress.fraction == 1 and not snapshot.progress.label
-        )
+        complete = snapshot.progress is not None and snapshot.progress.whole_fraction == 1
         says_so = complete or (snapshot.state is not None and not snapshot.active)
         return self._log.ended or quiet_s > (_SETTLE_S if says_so and not self._log.is_pipe else _GIVE_UP_S)
 

@@ -47,28 +47,18 @@ def follow_own_run(start: Callable[[], Path]) -> int:
             post(folder, entry.attempt, "kill" if stopping and number == signal.SIGINT else action)
             stopping = stopping or action == "stop"
 
-    snapshot = follow(open_source(folder), printer, attempt=entry.attempt, between=pass_on_signals)
+    snapshot = _follow(open_source(folder), printer, entry.attempt, pass_on_signals)
     return report_ending(snapshot)
 
 
-def follow(
-    source: Source,
-    printer: "Printer | None" = None,
-    *,
-    attempt: int = 0,
-    between: Callable[[], None] = lambda: None,
-) -> Snapshot:
+def _follow(source: Source, printer: "Printer", attempt: int, between: Callable[[], None]) -> Snapshot:
     """Prints what happens from `attempt` on, until the run is over."""
-    printer = printer or Printer()
     told: set[int] = set()
     while True:
         snapshot = source.load()
-        headers = [
-            event
-            for event in snapshot.events
-            if event["kind"] == "header" and event.get("attempt") == attempt
-        ]
-        since = min((event["time"] for event in headers), default=0) if attempt > 1 else 0
+        headers = (event for event in snapshot.events if event["kind"] == "header")
+        begun = [header["time"] for header in headers if header.get("attempt") == attempt]
+        since = min(begun, default=0) if attempt > 1 else 0
         for event in snapshot.events:
             if id(event) not in told and is_news(event) and (event.get("time") or 0) >= since:
                 told.add(id(event))

@@ -1,0 +1,33 @@
+"""Lines to read, scroll and filter."""
+
+from textual import events
+
+from mltop.tui.widgets.listing import Listing
+from mltop.tui.widgets.spans import Line
+
+
+class Page(Listing[Line]):
+    """There is nothing to choose, so the page moves instead of a cursor."""
+
+    CURSOR_TONE = ""
+
+    @property
+    def rows_shown(self) -> int:
+        return self.size.height
+
+    @property
+    def rows_below(self) -> int:
+        """Those that scrolling down would bring into view."""
+        room = self.rows_shown - bool(self.typing or self.query_text)
+        return max(len(self.items) - room - self.top, 0)
+
+    def row(self, item: Line, width: int) -> Line:
+        return item
+
+    def action_move(self, rows: int) -> None:
+        wanted, self.top = self.top + rows, 0
+        self.cursor = self.top = min(max(wanted, 0), self.rows_below)
+        self.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        event.prevent_default()
