@@ -78,9 +78,8 @@ def _interpreter(answer: Answer, python: str) -> Finding:
     if answer["python"] < [3, 11]:
         return Finding("interpreter", "problem", text, "Engines need Python 3.11 or newer.")
     if "versions" not in answer:
-        return Finding(
-            "interpreter", "problem", f"{text}, without a working numpy", _install("python", python)
-        )
+        fix = _install("python", python)
+        return Finding("interpreter", "problem", f"{text}, without a working numpy", fix)
     return Finding("interpreter", "ok", text)
 
 
@@ -91,9 +90,8 @@ def _framework(name: str, answer: Answer, python: str | None) -> Finding:
     if "missing" in answer:
         if name == "awq" and sys.platform != "linux":
             return Finding(name, "absent", "AutoAWQ is for Linux only; AWQ checkpoints load with torch alone")
-        use = (
-            "the quickest back end on Apple silicon" if name == "mlx" and on_apple_silicon() else _USES[name]
-        )
+        quickest = name == "mlx" and on_apple_silicon()
+        use = "the quickest back end on Apple silicon" if quickest else _USES[name]
         return Finding(name, "absent", f"no {', '.join(answer['missing'])}; {use}", _install(name, python))
     versions = ", ".join(f"{package} {version}" for package, version in answer["versions"].items())
     devices = f"; runs on {', '.join(answer['devices'])}" if "devices" in answer else ""
@@ -110,14 +108,11 @@ def _torch_details(answer: Answer, python: str | None, *, has_gpu: bool) -> Iter
         text = "this torch has no int4 CPU kernel, so AWQ models are dequantised, and slow"
         yield Finding("int4", "warning", text, "Upgrade torch to 2.6 or newer.")
     if not answer["datasets"]:
-        yield Finding(
-            "datasets", "absent", "needed only to train on hub data sets", _install("torch", python)
-        )
+        text = "needed only to train on hub data sets"
+        yield Finding("datasets", "absent", text, _install("torch", python))
 
 
 def _install(name: str, python: str | None) -> str:
-    return (
-        shlex.join([python, "-m", "pip", "install", *_PACKAGES[name].split()])
-        if python
-        else install_command(name)
-    )
+    if python:
+        return shlex.join([python, "-m", "pip", "install", *_PACKAGES[name].split()])
+    return install_command(name)

@@ -1,8 +1,6 @@
 """The machine, mltop's folders, and what could end a run that is left alone."""
 
-import getpass
 import locale
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -15,14 +13,14 @@ from mltop.engines.doctor.finding import Finding
 from mltop.sessions.alerts.detectors.resources import LOW_DISK_BYTES
 from mltop.sessions.errors import InputError
 from mltop.sessions.paths import cache_dir, sessions_dir, settings_file
-from mltop.sessions.recorder.logout import logout_escape
-from mltop.sessions.sensors.environment import describe_slurm, output_of
+from mltop.sessions.recorder.logout import logout_escape, logout_removes_ipc
 from mltop.sessions.sensors.gpus import find_gpus
 from mltop.sessions.sensors.limits import memory_available_bytes
+from mltop.sessions.sensors.slurm import describe_slurm
 from mltop.sessions.settings import load_settings
 from mltop.sessions.text import duration, size
 
-_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+_LINGER = "loginctl enable-linger"
 
 
 def machine_findings(machine: Mapping[str, Any]) -> Iterator[Finding]:
@@ -30,9 +28,8 @@ def machine_findings(machine: Mapping[str, Any]) -> Iterator[Finding]:
     yield Finding("cpu", "ok", f"{machine['cpu']}; usable cores: {machine['cores']}")
     yield Finding("memory", "ok", f"{size(memory_available_bytes())} free of {size(machine['memory_bytes'])}")
     for gpu in find_gpus():
-        yield Finding(
-            f"gpu{gpu.index}", "ok", f"{gpu.name}, {size(gpu.free_bytes())} free of {size(gpu.memory_bytes)}"
-        )
+        text = f"{gpu.name}, {size(gpu.free_bytes())} free of {size(gpu.memory_bytes)}"
+        yield Finding(f"gpu{gpu.index}", "ok", text)
     if on_apple_silicon():
         yield Finding("gpu", "ok", "Apple silicon, sharing the memory above")
     elif not find_gpus():
@@ -52,9 +49,8 @@ def folder_findings() -> Iterator[Finding]:
         yield Finding("settings", "problem", str(error))
         return
     if absent:
-        yield Finding(
-            "settings", "warning", f"{settings_file()} names missing model_folders: {', '.join(absent)}"
-        )
+        text = f"{settings_file()} names missing model_folders: {', '.join(absent)}"
+        yield Finding("settings", "warning", text)
     elif settings_file().exists():
         yield Finding("settings", "ok", str(settings_file()))
     else:
@@ -70,9 +66,8 @@ def _folder(name: str, path: Path, variable: str, *, vital: bool = True) -> Find
             file.write(b"mltop")
         free = shutil.disk_usage(nearest).free
     except OSError as error:
-        return Finding(
-            name, "problem" if vital else "warning", f"cannot write to {path}: {error.strerror}", fix
-        )
+        text = f"cannot write to {path}: {error.strerror}"
+        return Finding(name, "problem" if vital else "warning", text, fix)
     text = f"{path}, {size(free)} free"
     return Finding(name, "warning", text, fix) if free < LOW_DISK_BYTES else Finding(name, "ok", text)
 
@@ -84,25 +79,12 @@ def logout_findings() -> Iterator[Finding]:
         return
     escape = logout_escape()
     if escape.warning:
-        yield Finding(
-            "logout", "warning", "this host kills your processes at logout", "loginctl enable-linger"
-        )
+        yield Finding("logout", "warning", "this host kills your processes at logout", _LINGER)
     elif escape.prefix:
-        yield Finding(
-            "logout", "ok", "this host kills processes at logout; runs escape that through systemd-run"
-        )
+        text = "this host kills processes at logout; runs escape that through systemd-run"
+        yield Finding("logout", "ok", text)
     else:
         yield Finding("logout", "ok", "nothing was found that would end a run at logout")
-    if _removes_ipc():
+    if logout_removes_ipc():
         text = "your last logout deletes shared memory (RemoveIPC), which breaks DataLoader workers"
-        yield Finding("ipc", "warning", text, "loginctl enable-linger")
-
-
-def _removes_ipc() -> bool:
-    # logind spares system users, and those who linger.
-    if not os.environ.get("XDG_SESSION_ID") or os.getuid() < 1000:
-        return False
-    removes = output_of("busctl", "get-property", *_LOGIND, "RemoveIPC") == "b true"
-    return (
-        removes and output_of("loginctl", "show-user", getpass.getuser(), "--property=Linger") != "Linger=yes"
-    )
+        yield Finding("ipc", "warning", text, _LINGER)

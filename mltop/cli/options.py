@@ -1,7 +1,7 @@
 """Flags that several commands share. Each decorator says which arguments the command then takes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -71,7 +71,11 @@ def alert_options(function: Command) -> Command:
             "--alert", multiple=True, metavar="RULE", help="Alert when this holds: 'train/loss > 10'."
         ),
         click.option(
-            "--stop-on", multiple=True, metavar="KIND", help="Stop the run on an alert of this kind."
+            "--stop-on",
+            multiple=True,
+            metavar="KIND",
+            shell_complete=_complete_kind,
+            help="Stop the run on an alert of this kind.",
         ),
         click.option("--on-alert", metavar="COMMAND", help="Run this on each alert, with its JSON as input."),
     )
@@ -95,8 +99,24 @@ def read_options(function: Command) -> Command:
 
 def complete_source(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     """For `shell_complete`: sessions' names and ids, or else files."""
+    from mltop.sessions.store.examples import EXAMPLE_PREFIX, examples
     from mltop.sessions.store.listing import list_sessions
 
-    words = dict.fromkeys(["last", *(word for entry in list_sessions() for word in (entry.name, entry.id))])
-    found = [CompletionItem(word) for word in words if word.startswith(typed) and word.isprintable()]
-    return found or [CompletionItem(typed, type="file")]
+    words = ["last", *(word for entry in list_sessions() for word in (entry.name, entry.id))]
+    words += [EXAMPLE_PREFIX + name for name in examples()]
+    return _beginning_with(typed, words) or complete_file(ctx, parameter, typed)
+
+
+def complete_file(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def _complete_kind(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    from mltop.sessions.alerts.options import KINDS
+
+    return _beginning_with(typed, KINDS)
+
+
+def _beginning_with(typed: str, words: Iterable[str]) -> list[CompletionItem]:
+    fitting = (word for word in dict.fromkeys(words) if word.startswith(typed) and word.isprintable())
+    return [CompletionItem(word) for word in fitting]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from mltop.cli.options import alert_options, attend_options, complete_source, read_options
+from mltop.cli.options import alert_options, attend_options, complete_file, complete_source, read_options
 from mltop.sessions.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
+@click.argument(
+    "words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED, shell_complete=complete_file
+)
 @click.option("--name", help="A name for the session.")
 @click.option(
     "--continue", "resume", metavar="SESSION", shell_complete=complete_source, help="Append to this session."
@@ -61,6 +63,7 @@ def _pass_through(wanted: "Command") -> int:
     from mltop.sessions.command.foreground import attend_command
     from mltop.sessions.command.starting import start_command
     from mltop.sessions.joining.places import StorageError
+    from mltop.sessions.sensors.slurm import job_id
 
     def start() -> "Started":
         started = start_command(wanted, attended=True)
@@ -70,7 +73,7 @@ def _pass_through(wanted: "Command") -> int:
     try:
         return attend_command(start, _tell)
     except StorageError as error:
-        if not os.environ.get("SLURM_JOB_ID"):
+        if not job_id():
             raise
         # A job that has waited days in the queue must not be lost to a full home folder.
         _say(f"{error} The command runs without being recorded.")
@@ -90,6 +93,8 @@ def _tell(event: "Event") -> None:
         from mltop.cli.summary import event_line
 
         _say(event_line(event))
+    elif event["kind"] == "state" and event.get("cause") == "alert":
+        _say("The command was stopped on that alert.")
 
 
 def _say(text: str) -> None:

@@ -125,7 +125,7 @@ def _remember(runs: Sequence[Sequence[Path]], options: "ReadOptions", rules: Seq
 
     for paths in reversed(runs):
         lasting = all(path != STDIN and (path.is_file() or path.is_dir()) for path in paths)
-        if lasting and not (len(paths) == 1 and (is_session(paths[0]) or paths[0] in examples())):
+        if lasting and not (len(paths) == 1 and (is_session(paths[0]) or paths[0] in examples().values())):
             from mltop.sessions.store.watched import remember
 
             remember(paths, options, rules)

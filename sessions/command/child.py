@@ -5,14 +5,11 @@ import os
 import signal
 import subprocess
 import termios
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from mltop.sessions.command.order import Order
-
-# A scheduler signals every process of a job, so the same signal reaches the keeper directly and passed on.
-_ECHO_S = 0.25
+from mltop.sessions.sensors.slurm import signal_steps, steps_started_by
 
 
 class Child:
@@ -21,8 +18,9 @@ class Child:
     def __init__(self, order: Order) -> None:
         """Raises OSError if the program cannot be run."""
         self._terminal: int | None = order.terminal[1]
-        self._sent: dict[int, float] = {}
         self._suspended: list[int] = []
+        self._suspended_steps: list[str] = []
+        self._has_told_steps = False
         # The keeper leads the session: were it the command, its exit would hang up children still saving.
         fcntl.ioctl(order.terminal[1], termios.TIOCSCTTY, 0)
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -54,10 +52,6 @@ class Child:
 
     def forward(self, number: int) -> None:
         """As without mltop: Ctrl-C reaches the group, and `kill` the command but not its data loaders."""
-        now = time.monotonic()
-        if now - self._sent.get(number, -_ECHO_S) < _ECHO_S:
-            return
-        self._sent[number] = now
         if number in (signal.SIGINT, signal.SIGQUIT) or self._process.returncode is not None:
             self.signal_group(number)
         else:
@@ -66,19 +60,52 @@ class Child:
     def signal_group(self, number: int) -> None:
         _send(-self.pid, number)
 
-    def pause(self) -> None:
+    def terminate(self) -> None:
+        """`srun` answers SIGTERM by killing its tasks, so they get it through SLURM and may save."""
+        sruns = self._sruns()
+        self._has_told_steps = bool(sruns) and signal_steps(steps_started_by(sruns), signal.SIGTERM)
+        # A shell around it gets the signal all the same, or it would go on to its next step.
+        if not (self._has_told_steps and self.pid in sruns):
+            self.forward(signal.SIGTERM)
+
+    def terminate_stragglers(self) -> None:
+        """For a shell's children, once it has died of SIGTERM."""
+        if not self._has_told_steps:
+            self.signal_group(signal.SIGTERM)
+
+    def pause(self) -> bool:
+        """False if some of it is out of reach, and then nothing is paused."""
+        if sruns := self._sruns():
+            steps = steps_started_by(sruns)
+            if not signal_steps(steps, signal.SIGSTOP):
+                return False
+            self._suspended_steps = steps
         self._suspended = self._family()
         for pid in self._suspended:
             _send(pid, signal.SIGSTOP)
+        return True
 
     def proceed(self) -> None:
         for pid in reversed(self._suspended):
             _send(pid, signal.SIGCONT)
-        self._suspended = []
+        signal_steps(self._suspended_steps, signal.SIGCONT)
+        self._suspended, self._suspended_steps = [], []
 
     def kill(self) -> None:
+        if sruns := self._sruns():
+            signal_steps(steps_started_by(sruns), signal.SIGKILL)
         for pid in self._family():
             _send(pid, signal.SIGKILL)
+
+    def _sruns(self) -> set[int]:
+        """Their tasks are children of SLURM's daemons, here or on other nodes, and so not of the family."""
+        import psutil
+
+        found = set()
+        for pid in map(abs, self._family()):
+            with suppress(psutil.Error):
+                found |= {pid} if psutil.Process(pid).name() == "srun" else set()
+        return found
 
     def _family(self) -> list[int]:
         """The group, and descendants that have left it, as torchrun's ranks do."""

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from mltop.sessions.command.keeper import FORWARDED
+from mltop.sessions.command.signals import FORWARDED
 from mltop.sessions.command.starting import Started
 from mltop.sessions.command.terminal import copy_size, has_keyboard, keys_passed, pass_keys
 from mltop.sessions.errors import MltopError
@@ -56,7 +56,9 @@ def _handle(number: int, started: Started) -> None:
     elif number == signal.SIGCONT:
         pass_keys()  # the shell reset the terminal at Ctrl-Z
     elif number != signal.SIGHUP:
-        started.keeper.send_signal(number)
+        with suppress(OSError):
+            os.write(started.relay, bytes([number]))
+        started.keeper.send_signal(signal.SIGHUP)  # which only wakes it
 
 
 class _Keys:

@@ -7,12 +7,12 @@ import signal
 import socket
 import sys
 import time
-from collections import deque
 from contextlib import suppress
 
 from mltop.sessions.command.child import Child
 from mltop.sessions.command.minder import Minder
 from mltop.sessions.command.order import READY, Order
+from mltop.sessions.command.signals import Caught, Signals
 from mltop.sessions.format.events import FINAL_STATES
 from mltop.sessions.format.layout import open_output
 from mltop.sessions.joining.member import KEEPER, KILL_AFTER_S, Member
@@ -22,18 +22,16 @@ from mltop.sessions.sensors.limits import oom_kills
 from mltop.sessions.store.control import Inbox
 from mltop.sessions.store.index import read_index
 
-FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-
 _TICK_S = 0.25
 _STRAGGLERS_S = 3.0
+_KILL_AGAIN_S = 5.0
 _TAIL_BYTES = 4096
 
 
 class Keeper:
     def __init__(self, order: Order) -> None:
         self._order = order
-        self._signals: deque[int] = deque()
-        self._wakeup = _catch_signals(self._signals)
+        self._signals = Signals(order.relay)
         self._member = Member(order.place, order.clock, writer=KEEPER)
         self._member.enrol("itself")
         self._inbox = Inbox(order.place.folder, order.place.attempt)
@@ -42,6 +40,7 @@ class Keeper:
         self._has_spilled = self._is_terminating = False
         self._stop: tuple[float, str] | None = None
         self._kill_at = float("inf")
+        self._due = 0.0
         self._oom_kills = oom_kills()
 
     def run(self) -> int:
@@ -60,11 +59,9 @@ class Keeper:
         return self._leave(self._ending(returncode), minder)
 
     def _attend(self, child: Child) -> int:
-        due = 0.0
         while (returncode := child.poll()) is None:
             self._copy_output()
-            if self._signals or time.monotonic() >= due:
-                due = time.monotonic() + _TICK_S
+            if time.monotonic() >= self._due:
                 self._obey(child)
         return returncode
 
@@ -72,7 +69,7 @@ class Keeper:
         """A shell dies of a signal at once, while the script that it started has yet to save."""
         self._obey(child)
         if self._is_terminating and returncode in (-signal.SIGTERM, 128 + signal.SIGTERM):
-            child.signal_group(signal.SIGTERM)
+            child.terminate_stragglers()
         ended = time.monotonic()
         while self._copy_output():
             self._obey(child)
@@ -82,9 +79,9 @@ class Keeper:
     def _copy_output(self) -> bool:
         """False once nobody has the terminal open."""
         terminal = self._order.terminal[0]
-        ready = select.select([terminal, self._wakeup], [], [], _TICK_S)[0]
-        if self._wakeup in ready:
-            os.read(self._wakeup, 512)
+        ready = select.select([terminal, self._signals.wakeup], [], [], _TICK_S)[0]
+        if self._signals.wakeup in ready:
+            self._due = 0.0
         if terminal not in ready:
             return True
         try:
@@ -113,15 +110,13 @@ class Keeper:
                 data = data[os.write(spill, data) :]
 
     def _obey(self, child: Child) -> None:
-        while self._signals:
-            number = self._signals.popleft()
-            if number in (signal.SIGTERM, signal.SIGINT):
-                self._begin_stop(child, number, f"Stopped by {signal.Signals(number).name}.")
-            else:
-                child.forward(number)
+        self._due = time.monotonic() + _TICK_S
+        for caught in self._signals.take():
+            self._take_signal(child, caught)
         for action in self._inbox.poll():
             self._take_request(child, action)
         if time.monotonic() >= self._kill_at:
+            self._kill_at = time.monotonic() + _KILL_AGAIN_S
             child.kill()
         self._member.write()  # what a full disk refused
 
@@ -130,18 +125,24 @@ class Keeper:
             self._stop, self._kill_at = (time.monotonic(), "Killed on request."), 0.0
         elif action == "stop" and self._kill_at == float("inf"):
             self._kill_at = time.monotonic() + KILL_AFTER_S
-            self._begin_stop(child, signal.SIGTERM, "Stopped on request.")
+            self._stop, self._is_terminating = (time.monotonic(), "Stopped on request."), True
+            child.terminate()
+            self._proceed(child)
         elif action == "pause" and not child.paused and not self._stop_reason():
-            child.pause()
-            self._member.event("state", state="paused")
+            if child.pause():
+                self._member.event("state", state="paused")
+            else:
+                self._member.event("warning", text="Not paused: SLURM could not be asked to pause the step.")
         elif action == "continue":
             self._proceed(child)
 
-    def _begin_stop(self, child: Child, number: int, reason: str) -> None:
-        self._stop = (time.monotonic(), reason)
-        self._is_terminating |= number == signal.SIGTERM
-        child.forward(number)
-        self._proceed(child)
+    def _take_signal(self, child: Child, caught: Caught) -> None:
+        if not caught.is_delivered:
+            self._is_terminating |= caught.number == signal.SIGTERM
+            child.forward(caught.number)
+        if caught.number in (signal.SIGTERM, signal.SIGINT):
+            self._stop = (time.monotonic(), f"Stopped by {signal.Signals(caught.number).name}.")
+            self._proceed(child)
 
     def _proceed(self, child: Child) -> None:
         if child.paused:
@@ -168,25 +169,13 @@ class Keeper:
         minder.look_a_last_time()
         member.event("exit", member=member.stream.path.name, **details)
         if not member.stream.error:
-            self._signals.clear()
-            minder.wait_for_recorder(lambda: signal.SIGINT in self._signals)
+            self._signals.take()
+            minder.wait_for_recorder(lambda: any(one.number == signal.SIGINT for one in self._signals.take()))
         index = read_index(member.folder)
         if not (index and index.attempt >= member.attempt and index.state in FINAL_STATES):
             member.event("state", **details)
         member.stream.close()
         return ending.exit_code or 0
-
-
-def _catch_signals(caught: deque[int]) -> int:
-    """Returns a descriptor that becomes readable on any signal, the command's exit included."""
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-    for number in FORWARDED:
-        signal.signal(number, lambda number, _: caught.append(number))
-    for number in (signal.SIGHUP, signal.SIGCHLD):
-        signal.signal(number, lambda *_: None)
-    return reading
 
 
 def main(channel: int) -> int:

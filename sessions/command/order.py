@@ -20,5 +20,7 @@ class Order:
     """Descriptors, as are the rest: the keeper's end and the command's."""
     spill: int | None
     """Takes the output that a full disk refuses, for whoever is passing it through."""
+    relay: int
+    """Gives the numbers of the signals that the foreground gets, a byte each."""
     inherited: tuple[int, ...]
     """What the shell opened for the command, such as the pipe behind `<(...)`."""

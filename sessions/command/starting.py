@@ -55,6 +55,8 @@ class Started:
     """Bytes written here are the command's keys."""
     spill: int
     """Output that a full disk refused can be read here. It ends when the keeper does."""
+    relay: int
+    """A signal's number, written here as a byte, is for the command."""
 
 
 def start_command(command: Command, *, attended: bool) -> Started:
@@ -75,7 +77,7 @@ def start_command(command: Command, *, attended: bool) -> Started:
             shutil.rmtree(place.folder, ignore_errors=True)
         raise StorageError(str(error)) from None
     tickets.remember(lineages, place.folder)
-    terminal, spill = open_terminal(), os.pipe()
+    terminal, spill, relay = open_terminal(), os.pipe(), os.pipe()
     os.set_blocking(spill[1], False)
     order = Order(
         words=command.words,
@@ -84,14 +86,15 @@ def start_command(command: Command, *, attended: bool) -> Started:
         job=job,
         terminal=terminal,
         spill=spill[1] if attended else None,
+        relay=relay[0],
         inherited=inherited,
     )
     # A pipe or a file is handed on as it is. With no one at the keyboard, a prompt had better fail than wait.
     keys = terminal[1] if attended else subprocess.DEVNULL
     keeper = _start_keeper(order, name, keys if os.isatty(0) else None)
-    os.close(terminal[1])
-    os.close(spill[1])
-    return Started(place, keeper, offset, terminal[0], spill[0])
+    for keepers_end in (terminal[1], spill[1], relay[0]):
+        os.close(keepers_end)
+    return Started(place, keeper, offset, terminal[0], spill[0], relay[1])
 
 
 def check_program(program: str) -> None:
@@ -147,7 +150,7 @@ def _start_keeper(order: Order, name: str | None, stdin: int | None) -> "subproc
                 stdout=log,
                 stderr=log,
                 env=environment,
-                pass_fds=(theirs.fileno(), *order.terminal, *spill, *order.inherited),
+                pass_fds=(theirs.fileno(), *order.terminal, *spill, order.relay, *order.inherited),
                 start_new_session=True,
             )
         ours.sendall(pickle.dumps(order))

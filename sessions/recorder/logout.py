@@ -5,6 +5,9 @@ import os
 import shutil
 from dataclasses import dataclass
 
+from mltop.sessions.sensors.programs import output_of
+from mltop.sessions.sensors.slurm import job_id
+
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
 _SCOPE = ("systemd-run", "--user", "--scope", "--quiet", "--collect")
 
@@ -17,22 +20,29 @@ class Escape:
 
 
 def logout_escape() -> Escape:
-    if not os.environ.get("XDG_SESSION_ID") or os.environ.get("SLURM_JOB_ID") or not shutil.which("busctl"):
+    if not os.environ.get("XDG_SESSION_ID") or job_id() or not shutil.which("busctl"):
         return Escape()
-    from mltop.sessions.sensors.environment import output_of
-
-    user = getpass.getuser()
     answer = output_of(
         "busctl", "get-property", *_LOGIND, "KillUserProcesses", "KillExcludeUsers", "KillOnlyUsers"
     )
     kills, excluded, only = [*(answer or "").splitlines(), "", "", ""][:3]
-    named = f'"{user}"'
+    named = f'"{getpass.getuser()}"'
     if named in excluded or not (named in only if '"' in only else kills == "b true"):
         return Escape()
-    lingers = output_of("loginctl", "show-user", user, "--property=Linger") == "Linger=yes"
-    if lingers and output_of(*_SCOPE, "true") is not None:
+    if _lingers() and output_of(*_SCOPE, "true") is not None:
         return Escape(prefix=_SCOPE)
     return Escape(
         warning="This host kills your processes at logout, and this run with them. "
         "Run `loginctl enable-linger` once, and start the run again."
     )
+
+
+def logout_removes_ipc() -> bool:
+    """Whether the last logout deletes the user's shared memory. logind spares system users."""
+    if not os.environ.get("XDG_SESSION_ID") or os.getuid() < 1000:
+        return False
+    return output_of("busctl", "get-property", *_LOGIND, "RemoveIPC") == "b true" and not _lingers()
+
+
+def _lingers() -> bool:
+    return output_of("loginctl", "show-user", getpass.getuser(), "--property=Linger") == "Linger=yes"

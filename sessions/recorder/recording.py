@@ -24,6 +24,7 @@ from mltop.sessions.recorder.ownership import Ownership
 from mltop.sessions.recorder.tasks import Ending
 from mltop.sessions.reporting.reporter import Reporter
 from mltop.sessions.sensors.environment import describe_place
+from mltop.sessions.sensors.slurm import is_out_of_time
 from mltop.sessions.sensors.system import SystemSensor
 from mltop.sessions.store.control import Inbox
 from mltop.sessions.store.timeline import continue_timeline
@@ -165,7 +166,10 @@ class Recording:
     def _final_event(self, ending: Ending) -> Event:
         if ending.state == "stopped":
             cause = "alert" if self.stopping_alert else ending.cause
-            ending = replace(ending, cause=cause, text=self.controls.reason or ending.text)
+            text = self.controls.reason or ending.text
+            if "SIGTERM" in text and is_out_of_time(self.facts.environment.get("slurm")):
+                text += " The SLURM job had reached its time limit."
+            ending = replace(ending, cause=cause, text=text)
         # Another host's clock may be ahead of ours, and the last word must be the owner's.
         now = max(self.clock.now(), self._owner.ledger.time if self._owner else 0.0)
         return {"kind": "state", "time": now, **ending.as_fields()}

@@ -9,6 +9,8 @@ import psutil
 
 # Finding descendants reads every process on the host.
 _RESCAN_S = 5.0
+_INHERITED = ("MLTOP_SESSION", "SLURM_JOB_ID")
+_SHELLS = ("sh", "bash", "zsh", "dash")
 
 
 class ProcessTree:
@@ -30,6 +32,11 @@ class ProcessTree:
         for root in roots:
             with suppress(psutil.Error):
                 self._members.update([root, *root.children(recursive=True)])
+        # `srun` only waits. Its tasks are the run, and if they are all elsewhere, nothing is known here.
+        if sruns := {member for member in self._members if _name(member) == "srun"}:
+            self._members = _tasks_of(sruns) | {
+                one for one in self._members - sruns if _name(one) not in _SHELLS
+            }
 
     def busy_cores(self) -> float | None:
         """The average since the last call, over the processes seen both times."""
@@ -46,6 +53,36 @@ class ProcessTree:
         # Forked workers share most of their pages, so adding up their RSS would count those many times.
         several = len(self._members) > 1
         return sum(_memory(process, shared_out=several) for process in self._members) or None
+
+
+def _tasks_of(sruns: Collection[psutil.Process]) -> set[psutil.Process]:
+    """They are children of SLURM's daemon, and are told from others' by the environment that they inherit."""
+    wanted = [marks for srun in sruns if (marks := _marks(srun))]
+    tasks = set()
+    for daemon in (one for one in psutil.process_iter() if _name(one) == "slurmstepd"):
+        with suppress(psutil.Error):
+            for task in daemon.children():
+                found = _marks(task, of_task=True)
+                if any(marks.items() <= found.items() for marks in wanted):
+                    tasks.update([task, *task.children(recursive=True)])
+    return tasks
+
+
+def _marks(process: psutil.Process, *, of_task: bool = False) -> dict[str, str]:
+    try:
+        environment = process.environ()
+    except psutil.Error:
+        return {}
+    if of_task and "SLURM_STEP_ID" not in environment:
+        return {}  # the batch script, which has mltop itself under it
+    return {name: environment[name] for name in _INHERITED if name in environment}
+
+
+def _name(process: psutil.Process) -> str:
+    try:
+        return process.name()
+    except psutil.Error:
+        return ""
 
 
 def _memory(process: psutil.Process, *, shared_out: bool) -> int:

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+EXAMPLE_PREFIX = "example:"
 
-def examples() -> list[Path]:
-    """Each opens as `example:NAME`, where the file is NAME.json.gz."""
-    return sorted((Path(__file__).parent.parent / "examples").glob("*.json.gz"))
+
+def examples() -> dict[str, Path]:
+    """By name. Each opens as `example:NAME`."""
+    paths = sorted((Path(__file__).parent.parent / "examples").glob("*.json.gz"))
+    return {path.name.partition(".")[0]: path for path in paths}

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 from mltop.sessions.errors import InputError, suggest
 from mltop.sessions.format.layout import is_session
 from mltop.sessions.paths import sessions_dir, user_path
-from mltop.sessions.store.examples import examples
+from mltop.sessions.store.examples import EXAMPLE_PREFIX, examples
 from mltop.sessions.text import one_line
 
 if TYPE_CHECKING:
     from mltop.sessions.store.index import Entry
-
-EXAMPLE_PREFIX = "example:"
 
 
 def locate(text: str, *, unique: bool = False) -> Path:
@@ -74,7 +72,7 @@ def slurm_job(entry: "Entry") -> str | None:
 
 
 def _example(name: str) -> Path:
-    named = {path.name.partition(".")[0]: path for path in examples()}
+    named = examples()
     if name not in named:
         raise InputError(f"There is no example named {name!r}. The examples are: {', '.join(named)}.")
     return named[name]

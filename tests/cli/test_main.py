@@ -114,6 +114,8 @@ def test_a_closed_pipe_is_no_error():
         ("train --pre", "--preset"),
         ("train --preset t", "tiny"),
         ("show ni", "nightly"),
+        ("replay example:t", "example:train"),
+        ("train --stop-on nonf", "nonfinite"),
     ],
 )
 def test_shell_completion(typed, offered):

@@ -20,7 +20,7 @@ ODD = [None, True, -1, 0, 1e308, 2**63, "", "nan", "-inf", "[/]\x1b[2J", [], [No
 @pytest.fixture(scope="module")
 def documents():
     found = []
-    for path in examples():
+    for path in examples().values():
         snapshot = load(path)
         document.write(buffer := io.BytesIO(), snapshot.at_time(min(snapshot.end_time, 60)), b"")
         found.append(json.loads(buffer.getvalue()))

@@ -7,15 +7,14 @@ import time
 from contextlib import asynccontextmanager
 from functools import wraps
 
-from mltop.sessions.format.events import FORMAT, encode
-from mltop.sessions.format.identity import Identity
-from mltop.sessions.format.layout import OUTPUT, stream_path
+from mltop.sessions.format.layout import OUTPUT
 from mltop.sessions.model.session import Session
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.readers.opening import open_source
 from mltop.sessions.settings import Settings
 from mltop.tui.app import Mltop
 from mltop.tui.start import Start
+from tests.support.runs import append, header
 
 CREATED = 1_750_000_000.0  # 15 June 2025, 15:06:40 UTC
 
@@ -55,9 +54,9 @@ def write_session(name, *events, created=CREATED, config=None, output=b"", workl
     folder = sessions_dir() / f"s{len(list(sessions_dir().glob('*'))):07}"
     folder.mkdir(parents=True)
     (folder / OUTPUT).write_bytes(output)
-    header = {"kind": "header", "format": FORMAT, "id": folder.name, "attempt": 1, "rank": 0, "wall": created}
     meta = {
         "kind": "meta",
+        "time": 0.0,
         "name": name,
         "workload": workload,
         "config": config or {},
@@ -65,14 +64,8 @@ def write_session(name, *events, created=CREATED, config=None, output=b"", workl
         "roles": {"train_loss": "train/loss", "latency": "step_time", "memory": "memory"},
         "units": {"step_time": "s", "memory": "bytes"},
     }
-    opening = [{**event, "time": 0.0} for event in ({**header, **vars(Identity.of())}, meta)]
-    append(folder, *opening, state("running", 0), *events)
+    append(folder, [header(folder, wall=created), meta, state("running", 0), *events])
     return folder
-
-
-def append(folder, *events):
-    with stream_path(folder, 1).open("ab") as stream:
-        stream.write(b"".join(map(encode, events)))
 
 
 class User:

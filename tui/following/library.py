@@ -141,8 +141,8 @@ def _found(start: Start) -> Iterator[Run]:
 def _examples() -> Iterator[Run]:
     from mltop.sessions.store.examples import examples
 
-    for path in examples():
-        yield Run(path=path, name=path.name.partition(".")[0], kind="example", open=partial(open_path, path))
+    for name, path in examples().items():
+        yield Run(path=path, name=name, kind="example", open=partial(open_path, path))
 
 
 class Library:

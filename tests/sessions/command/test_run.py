@@ -195,6 +195,7 @@ def test_detach_and_a_forced_stop():
 def test_an_alert_is_told_and_stops_the_command():
     done = mltop("run", "--alert", "loss > 1", "--stop-on", "rule", "--", *python(COUNTS), code=143)
     assert "Alert" in done.stderr
+    assert "stopped on that alert" in done.stderr
     assert only_session().cause == "alert"
 
 

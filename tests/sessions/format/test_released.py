@@ -70,8 +70,7 @@ def test_what_is_written_today_matches_the_schema(probe):
 
 @pytest.mark.parametrize("name", ["train", "decode", "context"])
 def test_the_examples_match_the_schema(name):
-    [path] = (path for path in examples() if path.name == f"{name}.json.gz")
-    validate(json.loads(gzip.decompress(path.read_bytes())))
+    validate(json.loads(gzip.decompress(examples()[name].read_bytes())))
     assert "finished" in mltop("show", f"example:{name}").stdout
 
 

@@ -2,7 +2,7 @@ import getpass
 
 import pytest
 
-from mltop.sessions.recorder.logout import logout_escape
+from mltop.sessions.recorder.logout import logout_escape, logout_removes_ipc
 from tests.support.commands import mltop
 
 
@@ -42,3 +42,11 @@ def test_a_run_is_warned_or_escapes(logind, probe):
     logind("true", linger="yes")
     assert logout_escape().prefix[:3] == ("systemd-run", "--user", "--scope")
     assert "enable-linger" not in mltop("probe").stderr
+
+
+@pytest.mark.parametrize("linger", ["yes", "no"])
+@pytest.mark.parametrize("uid", [0, 1000])
+def test_shared_memory_is_spared_for_system_users_and_those_who_linger(logind, monkeypatch, uid, linger):
+    logind("true", excluded="", only="", linger=linger)
+    monkeypatch.setattr("os.getuid", lambda: uid)
+    assert logout_removes_ipc() == ((uid, linger) == (1000, "no"))

@@ -4,8 +4,9 @@ import sys
 import psutil
 import pytest
 
-from mltop.sessions.sensors import environment, gpus, limits
+from mltop.sessions.sensors import gpus, limits
 from mltop.sessions.sensors.processes import ProcessTree
+from mltop.sessions.sensors.slurm import slurm_seconds
 
 GIB = 2**30
 
@@ -75,7 +76,7 @@ else:
     ("text", "seconds"), [("5:00", 300), ("2:00:01", 7201), ("1-00:00:00", 86400), ("UNLIMITED", None)]
 )
 def test_slurm_times(text, seconds):
-    assert environment.slurm_seconds(text) == seconds
+    assert slurm_seconds(text) == seconds
 
 
 @pytest.mark.parametrize(

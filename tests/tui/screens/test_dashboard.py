@@ -20,13 +20,13 @@ from tests.support.dashboard import (
     CREATED,
     User,
     alert,
-    append,
     dashboard,
     piloted,
     state,
     training,
     write_session,
 )
+from tests.support.runs import append
 
 HOSTILE = "[bold red]x[/] \x1b[2J[/oops]"
 
@@ -44,7 +44,7 @@ async def test_it_opens_on_the_running_session_and_follows_it():
     async with dashboard() as user:
         await user.sees("step 10", "Loss")
         assert "going" in user.status and "running" in user.status
-        append(running, *training(25, first=11), alert(20))
+        append(running, [*training(25, first=11), alert(20)])
         await user.sees("step 25", "▲ 1 alert", "going: spike")
         assert f"mltop watch {running.name}" in farewell(user.app.dashboard)
 
@@ -55,9 +55,8 @@ async def test_coming_back_tells_what_happened_and_rings_no_bell():
     async with dashboard(folder) as user:
         await user.sees("step 10")
         assert "last look" not in user.text
-    append(
-        folder, *training(60, first=11), alert(20), state("failed", 60, cause="oom", text="It needed 9 GiB.")
-    )
+    failure = state("failed", 60, cause="oom", text="It needed 9 GiB.")
+    append(folder, [*training(60, first=11), alert(20), failure])
     async with dashboard(folder) as user:
         await user.sees("failed · 1 alert (spike) · 50 steps", "failed: out of memory", "It needed 9 GiB.")
         assert "night: spike" not in user.text
@@ -81,7 +80,7 @@ async def test_controls_reach_the_run_and_a_stop_asks_first():
         await user.sees(received("checkpoint"))
         await user.press("p")
         await user.sees(received("checkpoint", "pause"))
-        append(folder, state("paused", 11))
+        append(folder, [state("paused", 11)])
         await user.sees("‖ paused")
         await user.press("p")
         await user.sees(received("checkpoint", "pause", "continue"))
@@ -122,7 +121,7 @@ async def test_an_example_replays_with_the_keys_that_the_welcome_names(tmp_path,
     folder, example = finished("recorded"), tmp_path / "specimen.json.gz"
     example.write_bytes(gzip.compress(mltop("export", folder, "--format", "json").stdout.encode()))
     shutil.rmtree(folder)
-    monkeypatch.setattr("mltop.sessions.store.examples.examples", lambda: [example])
+    monkeypatch.setattr("mltop.sessions.store.examples.examples", lambda: {"specimen": example})
     async with dashboard(size=(80, 24)) as user:
         await user.sees("tab r   Replay an example", "specimen")
         await user.press("tab", "r")

@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 from tests.support.commands import MLTOP, export, mltop
-from tests.support.dashboard import alert, append, state, training, write_session
+from tests.support.dashboard import alert, state, training, write_session
 from tests.support.models import shared_model
+from tests.support.runs import append
 from tests.support.terminal import Terminal
 
 NOTIFICATION = re.compile(rb"\x07[^\x07]{0,30}mltop going")
@@ -60,7 +61,7 @@ def test_a_finished_run_is_silent_and_a_new_alert_rings():
     with Terminal(MLTOP, "watch", folder) as terminal:
         terminal.wait_for("Loss")
         assert not NOTIFICATION.search(terminal.received)
-        append(folder, alert(50, "stall"), state("finished", 50))
+        append(folder, [alert(50, "stall"), state("finished", 50)])
         terminal.wait_for("going: stall")
         assert len(NOTIFICATION.findall(terminal.received)) == 1
         terminal.wait_for(lambda screen: "going: stall" not in screen)

@@ -29,7 +29,8 @@ def nothing_of_this_machine(tmp_path, monkeypatch):
         patch.setenv("TZ", "UTC")
         patch.setenv("HOME", str(tmp_path))
         patch.setenv("HF_HUB_CACHE", str(tmp_path))
-        patch.setattr("mltop.sessions.store.examples.examples", lambda: [tmp_path / "training.json.gz"])
+        examples = {"training": tmp_path / "training.json.gz"}
+        patch.setattr("mltop.sessions.store.examples.examples", lambda: examples)
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         patch.setattr(time, "time", lambda: NOW)
         time.tzset()
