@@ -24,7 +24,7 @@ from mltop.engines.backends.awq.loading import load_awq
 from mltop.engines.backends.interface import LoadOptions
 from mltop.engines.backends.tokenizer import load_tokenizer, plain_tokens
 from mltop.engines.backends.torch.decoder import TorchDecoder
-from mltop.engines.backends.torch_device import Device
+from mltop.engines.backends.torch.device import Device
 from mltop.engines.bench.texts import evaluation_text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -86,7 +86,7 @@ def main() -> None:
         folder = Path(sys.argv[1]) if sys.argv[1:] else root / "awq"
         if not sys.argv[1:]:
             quantize(folder)
-        int4, kernel = load_awq(folder, CPU)
+        int4, kernel = load_awq(folder, CPU, LoadOptions())
         models = {"int4": int4, "float32": dequantised(int4, folder)}
         tokens = plain_tokens(load_tokenizer(folder), evaluation_text())
         print(f"{kernel}, on {len(tokens):,} positions")

@@ -77,9 +77,8 @@ def main() -> None:
     print(f"{model}: mltop's speed over a bare loop's, in {PAIRS} pairs of blocks of {TOKENS} tokens")
     ratios = {name: summarise(ours[name] / bare[name] for ours, bare in pairs) for name in pairs[0][0]}
     for name, ratio in ratios.items():
-        print(
-            "  {}: {:.3f}, 95% interval {:.3f} to {:.3f}".format(name, ratio["median"], *ratio["median_ci95"])
-        )
+        low, high = ratio["median_ci95"]
+        print(f"  {name}: {ratio['median']:.3f}, 95% interval {low:.3f} to {high:.3f}")
     at_most("slowing of decode by all reporting", 100 * (1 / ratios["whole block"]["median"] - 1), 3, "%")
     for name in ("decode", "prefill"):
         at_most(f"{name} rate's distance from a bare loop's", 100 * abs(ratios[name]["median"] - 1), 3, "%")

@@ -13,6 +13,7 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from benchmarks.verdicts import at_least, at_most, scratch
+from mltop.engines.backends.tokenizer import leading_tokens
 from mltop.engines.bench.texts import calibration_text
 from mltop.engines.context.allocation import allocate
 from mltop.engines.context.cache import held_bytes, packed_cache
@@ -21,7 +22,6 @@ from mltop.engines.context.layout import Allocation, Scheme
 from mltop.engines.context.passage import passage_tokens
 from mltop.engines.context.scoring import compare, predictions, prefill
 from mltop.engines.context.sensitivity import head_errors
-from mltop.engines.quantize.calibration import leading_tokens
 from tests.support.caches import cache_heavy_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -71,19 +71,11 @@ def calibration(subject: Subject) -> None:
 
 def reach() -> None:
     with scratch() as root:
-        command = [
-            Path(sys.executable).with_name("mltop"),
-            "bench",
-            "context",
-            cache_heavy_model(root / "model"),
-        ]
+        mltop, model = Path(sys.executable).with_name("mltop"), cache_heavy_model(root / "model")
         options = "--device cpu --threads 1 --kv-bits 4 --memory-limit 1G --contexts 128,256,512,1024"
         brief = "--repeats 1 --warmup 0 --generate 2 --chunk-size 64"
-        subprocess.run(
-            [*command, *options.split(), *brief.split(), "--output-dir", root],
-            check=True,
-            capture_output=True,
-        )
+        command = [mltop, "bench", "context", model, *options.split(), *brief.split(), "--output-dir", root]
+        subprocess.run(command, check=True, capture_output=True)
         found = json.loads((root / "long_context_results.json").read_text())
     print(f"longest context in 1 GiB: plain {found['plain_context']}, packed {found['packed_context']}")
     at_least("packed context over plain", found["packed_context"] / found["plain_context"], 2)

@@ -58,9 +58,8 @@ def main() -> None:
         low, high = ratio["median_ci95"]
         print(f"  {name}: mltop over mlx_lm {ratio['median']:.3f}, 95% interval {low:.3f} to {high:.3f}")
         rates = summarise(theirs[name] for _, theirs in pairs)
-        print(
-            f"  {name}: mlx_lm's own runs have a standard deviation of {rates['stdev'] / rates['median']:.1%}"
-        )
+        spread = rates["stdev"] / rates["median"]
+        print(f"  {name}: mlx_lm's own runs have a standard deviation of {spread:.1%}")
         at_most(f"{name}: how far that interval lies from 1", 100 * max(low - 1, 1 - high, 0), 0, "%")
 
 

@@ -20,7 +20,7 @@ BLOCK_STEPS = 5
 
 
 def measure(report: Reporter, config: TrainConfig) -> None:
-    from mltop.engines.backends import torch_device
+    from mltop.engines.backends.torch import device as torch_device
     from mltop.engines.train.assembly import set_up
     from mltop.engines.train.group import Group
     from mltop.engines.train.loop import Loop

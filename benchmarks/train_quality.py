@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from benchmarks.verdicts import at_least, scratch
-from mltop.engines.backends import torch_device
+from mltop.engines.backends.torch import device as torch_device
 from mltop.engines.train.assembly import Run, set_up
 from mltop.engines.train.config import TrainConfig
 from mltop.engines.train.group import Group

@@ -45,9 +45,8 @@ def resume(folder: Path, *, force: bool = False, alerts: AlertOptions = _NO_ALER
         raise InputError(f"{entry.name} is already {entry.state}. See it with: mltop watch {folder.name}")
     require_over(entry, "resume", force=force)
     workload, config, earlier_alerts = stored_launch(entry)
-    if entry.state == "finished" and all(
-        row.get("status") in (None, "ok", "skipped") for row in entry.results
-    ):
+    complete = all(row.get("status") in (None, "ok", "skipped") for row in entry.results)
+    if entry.state == "finished" and complete:
         raise InputError(f"{entry.name} has finished, so there is nothing to resume.")
     check(config)
     job = _job(workload, config, earlier_alerts if alerts == _NO_ALERTS else alerts)
@@ -62,9 +61,8 @@ def stored_launch(entry: Entry) -> tuple[Workload, Config, AlertOptions]:
             f"`mltop run --continue {entry.path.name} -- COMMAND` or `mltop.init(resume=...)`."
         )
     workload = find_workload(entry.workload)
-    launches = [
-        one for events in read_events(entry.path, samples=False) for one in events if one["kind"] == "launch"
-    ]
+    batches = read_events(entry.path, samples=False)
+    launches = [event for batch in batches for event in batch if event["kind"] == "launch"]
     config_class = workload.config_class()
     known = {option.name for option in config_class.options()}
     stored = launches[-1] if launches else {"config": entry.config}

@@ -15,6 +15,7 @@ T = TypeVar("T")
 Form = Literal["size", "path", "model"]
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(?:i?b)?", re.IGNORECASE)
+_SIZE_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -113,7 +114,7 @@ class Option:
         match = _SIZE.fullmatch(text)
         if not match:
             raise InputError(f"{self.flag} takes a size such as 512M or 2G, not {text!r}.")
-        return int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " "))
+        return int(float(match[1]) * _SIZE_UNITS[match[2].lower()])
 
 
 def _located(text: str, form: Form) -> str:
@@ -164,9 +165,8 @@ class Config:
         return ""
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()
-        }
+        values = asdict(self)
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
     @classmethod
     def options(cls) -> list[Option]:
@@ -180,8 +180,9 @@ class Config:
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """From flags, a form or `to_json`. Raises InputError."""
         options = {one.name: one for one in cls.options()}
-        for name in given.keys() - options.keys():
-            raise InputError(f"There is no option named {name!r}.{suggest(name, options)}")
+        for name in given:
+            if name not in options:
+                raise InputError(f"There is no option named {name!r}.{suggest(name, options)}")
         return cls(**{name: one.parse(given.get(name)) for name, one in options.items()})
 
 

@@ -9,8 +9,10 @@ from typing import Any
 
 from mltop.sessions.errors import InputError
 
+WEIGHT_PATTERNS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
+"""A model often has its weights several times over. The first form found is taken."""
+
 _MAX_JSON_BYTES = 100 * 2**20  # the limit of the safetensors format, far above any config
-_WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
 _POSITION_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 _COMPANIONS = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py")
 _AGAIN = "Download or copy it again."
@@ -74,14 +76,16 @@ def quantisation_method(folder: Path) -> str | None:
     return "awq" if (folder / "quant_config.json").is_file() else None
 
 
-def weight_files(folder: Path) -> list[Path]:
-    return next((found for pattern in _WEIGHTS if (found := sorted(folder.glob(pattern)))), [])
+def weight_files(folder: Path, weights_file: str | None = None) -> list[Path]:
+    if weights_file:
+        return [locate_weights(folder, weights_file)]
+    return next((found for pattern in WEIGHT_PATTERNS if (found := sorted(folder.glob(pattern)))), [])
 
 
 def verify(folder: Path, weights_file: str | None = None) -> None:
     """Raises InputError if a file is missing, cut short or not what its name says."""
     read_config(folder)
-    files = [locate_weights(folder, weights_file)] if weights_file else weight_files(folder)
+    files = weight_files(folder, weights_file)
     if not files:
         raise InputError(f"{folder} has no weights (*.safetensors or pytorch_model.bin). {_AGAIN}")
     for path in files if weights_file else {*files, *_indexed_shards(files)}:

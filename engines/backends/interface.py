@@ -34,8 +34,6 @@ class LoadOptions:
     """None leaves it to the back end."""
     max_tokens: int = 2048
     """The longest context + generated to come, for a cache that is sized while loading."""
-    batch_size: int = 1
-    """The largest to come."""
 
 
 class Meter(Protocol):

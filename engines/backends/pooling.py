@@ -28,9 +28,8 @@ def read_pooling(folder: Path) -> Pooling:
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a pooling config. Download or copy it again.")
     named = settings.get("pooling_mode") or []
-    flags = [
-        key.removeprefix("pooling_mode_") for key, on in settings.items() if on is True and "_mode_" in key
-    ]
+    switched_on = [key for key, value in settings.items() if value is True and "_mode_" in key]
+    flags = [key.removeprefix("pooling_mode_") for key in switched_on]
     modes = [named] if isinstance(named, str) else named or [_FLAGS.get(flag, flag) for flag in flags]
     known = list(_FLAGS.values())
     if not modes or any(mode not in known for mode in modes):

@@ -20,19 +20,16 @@ def rss_bytes() -> int:
 
 def peak_rss_bytes() -> int:
     """On Linux `ru_maxrss` starts at the parent's peak and cannot be reset. On macOS it is in bytes."""
-    if sys.platform == "linux" and (
-        found := re.search(rb"VmHWM:\s+(\d+)", Path("/proc/self/status").read_bytes())
-    ):
+    status = Path("/proc/self/status").read_bytes() if sys.platform == "linux" else b""
+    if found := re.search(rb"VmHWM:\s+(\d+)", status):
         return int(found[1]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def reset_peak_rss() -> bool:
-    """False where the peak can only be that of the whole process's life, as on macOS."""
+def reset_peak_rss() -> None:
+    """Only Linux can. On macOS the peak stays that of the process's whole life."""
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
-        return True
-    return False
 
 
 def limit_memory(limit_bytes: int, report: Reporter) -> None:

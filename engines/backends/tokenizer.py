@@ -30,3 +30,13 @@ def load_tokenizer(folder: Path, trust_remote_code: bool = False, optional: bool
 def plain_tokens(tokenizer: Any, text: str) -> list[int]:
     """With no special tokens, and no warning about length."""
     return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+
+def leading_tokens(tokenizer: Any, text: str, count: int) -> list[int]:
+    """The first `count` tokens of `text`, or all that it has, without tokenising the rest of a long one."""
+    characters = 8 * count
+    while True:
+        tokens: list[int] = tokenizer(text[:characters], verbose=False)["input_ids"]
+        if len(tokens) > count or characters >= len(text):
+            return tokens[:count]
+        characters *= 4

@@ -46,10 +46,9 @@ class BenchConfig(Config):
 
     def settled(self, preset: Preset) -> Self:
         """With the preset's values wherever none was given."""
-        values = {
-            name: value for name, value in self.preset_values(preset).items() if getattr(self, name) is None
-        }
-        return replace(self, preset=preset, **values)
+        values = self.preset_values(preset)
+        missing = {name: value for name, value in values.items() if getattr(self, name) is None}
+        return replace(self, preset=preset, **missing)
 
     def backend_for(self, folder: Path | None) -> str:
         """`folder` is None for a model that has yet to be downloaded."""
@@ -68,15 +67,15 @@ class BenchConfig(Config):
         errors = []
         for source in label_models(self.models).values():
             try:
-                return check_source(source)
+                check_source(source)
             except InputError as error:
                 errors.append(error)
-        raise errors[0]
+        if len(errors) == len(self.models):
+            raise errors[0]
 
     def extras(self) -> tuple[str, ...]:
-        folders = [
-            Path(source) if Path(source).is_dir() else None for source in label_models(self.models).values()
-        ]
+        paths = map(Path, label_models(self.models).values())
+        folders = [path if path.is_dir() else None for path in paths]
         return tuple(dict.fromkeys(BACKENDS[self.backend_for(folder)][0] for folder in folders or [None]))
 
     def title(self) -> str:

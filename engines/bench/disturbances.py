@@ -27,12 +27,12 @@ class Surroundings:
         return self._changes().get("joules") or None
 
     def disturbances(self) -> list[str]:
-        return judge(self._changes(), _cores()) + (self._gpu.disturbances() if self._gpu else [])
+        on_gpu = self._gpu.disturbances() if self._gpu else []
+        return judge(self._changes(), len(_allowed_cores())) + on_gpu
 
     def _changes(self) -> dict[str, float]:
-        return {
-            name: now - self._before[name] for name, now in self._counters().items() if name in self._before
-        }
+        before = self._before
+        return {name: now - before[name] for name, now in self._counters().items() if name in before}
 
     def _counters(self) -> dict[str, float]:
         counters = self._gpu.counters() if self._gpu else {}
@@ -71,10 +71,6 @@ def _allowed_cores() -> set[int]:
     return set(ask(0) if ask else range(os.cpu_count() or 1))
 
 
-def _cores() -> int:
-    return len(_allowed_cores())
-
-
 def _table(path: str) -> dict[str, list[str]]:
     return {name: cells for name, *cells in map(str.split, Path(path).read_text().splitlines())}
 
@@ -87,10 +83,8 @@ def _busy_s() -> float:
 
 
 def _hot_events() -> float:
-    files = (
-        f"/sys/devices/system/cpu/cpu{core}/thermal_throttle/core_throttle_count" for core in _allowed_cores()
-    )
-    return sum(int(Path(file).read_text()) for file in files)
+    cores = [Path(f"/sys/devices/system/cpu/cpu{core}") for core in _allowed_cores()]
+    return sum(int((core / "thermal_throttle/core_throttle_count").read_text()) for core in cores)
 
 
 _COUNTERS: dict[str, Callable[[], float]] = {

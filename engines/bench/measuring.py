@@ -129,9 +129,8 @@ class Measurer:
         figures |= {"device": self.device.name, "pid": os.getpid()}
         figures |= {f"load_{part}_s": seconds for part, seconds in self.load_seconds.items()}
         # Several timed parts may each give the same warning, with another figure in it.
-        kinds = {
-            re.sub(r"[\d.]+", "", text): text for text in (*figures.get("warnings", ()), *self._warnings)
-        }
+        texts = (*figures.get("warnings", ()), *self._warnings)
+        kinds = {re.sub(r"[\d.]+", "", text): text for text in texts}
         if warnings := list(kinds.values()):
             figures["warnings"] = warnings
             self.report.warn(f"{self.job.model.label}, {round.key}: {'; '.join(warnings)}.")

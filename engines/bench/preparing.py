@@ -70,5 +70,5 @@ def _has_accelerator(runner: Runner, config: BenchConfig, backend: str) -> bool:
     if not any(os.access(path, os.F_OK) for path in ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")):
         return False
     # A GPU is no use to a CPU build of the framework, and only the framework can tell.
-    entry = "mlx.device:has_gpu" if backend == "mlx" else "torch.backend:has_gpu"
-    return bool(runner.run(Task(f"mltop.engines.backends.{entry}", python=config.python)).value)
+    entry = f"mltop.engines.backends.{'mlx' if backend == 'mlx' else 'torch'}.device:has_gpu"
+    return bool(runner.run(Task(entry, python=config.python)).value)

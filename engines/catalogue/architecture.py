@@ -34,9 +34,8 @@ _FULL_EVERY = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4, "llama4_text": 4, "g
 
 class Architecture:
     def __init__(self, config: Mapping[str, Any]) -> None:
-        nested: dict[str, Any] = next(
-            (config[key] for key in _NESTED if isinstance(config.get(key), dict)), {}
-        )
+        inner = [config[key] for key in _NESTED if isinstance(config.get(key), dict)]
+        nested = inner[0] if inner else {}
         attention = config["attn_config"] if isinstance(config.get("attn_config"), dict) else {}
         self.kind = str(nested.get("model_type") or config.get("model_type") or "")
         defaults = _DEFAULTS.get(self.kind, {}) if nested else {}

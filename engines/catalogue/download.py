@@ -9,14 +9,12 @@ from typing import Any, Self
 from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIsEnabled
 
-from mltop.engines.backends.checkpoint import weight_files
+from mltop.engines.backends.checkpoint import WEIGHT_PATTERNS, weight_files
 from mltop.sessions.errors import InputError, MltopError, is_disk_full
 from mltop.sessions.reporting.reporter import Reporter
 
 _TIMEOUT_S = 15
 _SETTINGS = ("*.json", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
-# A repository often holds its weights several times over. The first form found is taken.
-_WEIGHTS = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt")
 
 
 def download(report: Reporter, repo: str, remote_code: bool = False, weights_file: str | None = None) -> str:
@@ -44,7 +42,7 @@ def needed_files(
     settings += [name for name in names if fnmatch(name, "[0-9]*_*/config.json")]
     if weights_file:
         return settings + [name for name in names if name == weights_file]
-    forms = ([name for name in top if fnmatch(name, pattern)] for pattern in _WEIGHTS)
+    forms = ([name for name in top if fnmatch(name, pattern)] for pattern in WEIGHT_PATTERNS)
     return settings + next(filter(None, forms), [])
 
 
@@ -110,9 +108,8 @@ def explain(repo: str, error: BaseException) -> MltopError:
             f"The model {repo!r} was not found: it is not a folder, and the hub has no such public model. "
             "Check the spelling, or run `hf auth login` if it is private."
         )
-    why = (
-        "HF_HUB_OFFLINE is set" if isinstance(error, OfflineModeIsEnabled) else str(error).partition("\n")[0]
-    )
+    offline = isinstance(error, OfflineModeIsEnabled)
+    why = "HF_HUB_OFFLINE is set" if offline else str(error).partition("\n")[0]
     return InputError(
         f"Cannot download {repo} from {constants.ENDPOINT} ({why or type(error).__name__}), and it is not "
         "in the cache. Check the network connection, or name a folder that holds the model."

@@ -37,15 +37,17 @@ def last_result(model: Model, results: dict[str, LastResult]) -> LastResult | No
 
 
 def _sources(session: Facts) -> dict[str, str]:
-    given = session.config.get("models") or session.config.get("model") if session.results else None
+    if not session.results:
+        return {}
+    given = session.config.get("models") or session.config.get("model")
     names = given if isinstance(given, list) else [given]
     return label_models([name for name in names if isinstance(name, str)])
 
 
 def _result(session: Facts, label: str) -> LastResult | None:
-    # Variants have labels of their own, so in a session of one model every row is that model's.
-    alone = len(_sources(session)) == 1
-    rows = [row for row in session.results if row.get("model") == label] or list(session.results) * alone
+    rows = [row for row in session.results if row.get("model") == label]
+    if not rows and len(_sources(session)) == 1:  # its variants have labels of their own
+        rows = list(session.results)
     spec = TableSpec.from_json(session.table, rows)
     folded = fold_passes(spec, rows)
     row = next((row for row in folded if is_ok(row)), folded[0] if folded else None)

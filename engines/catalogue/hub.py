@@ -1,9 +1,10 @@
 """Describes a hub model before it is downloaded."""
 
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 
-from mltop.engines.backends.checkpoint import read_config
+from mltop.engines.backends.checkpoint import WEIGHT_PATTERNS, read_config
 from mltop.engines.catalogue.describe import unusable, with_config
 from mltop.engines.catalogue.fetch import check_source
 from mltop.engines.catalogue.model import Model
@@ -20,15 +21,14 @@ def look_up(text: str) -> Model:
     Raises InputError, with the reason, if there is no such model or no network.
     """
     path = user_path(text)
-    if not path.exists():
-        check_source(text)
-    place = path if path.exists() else (snapshot := cached_snapshot(text)) and snapshot.parent.parent
-    known = scan_paths([place]) if place else []
-    if path.exists() and not known:
+    if path.exists():
+        if found := scan_paths([path]):
+            return found[0]
         raise InputError(f"{path} holds no model. Name the folder that has its config.json.")
-    if known and (path.exists() or known[0].download_bytes == 0):
-        return known[0]
-    return _ask_hub(text)
+    check_source(text)
+    snapshot = cached_snapshot(text)
+    cached = scan_paths([snapshot.parent.parent]) if snapshot else []
+    return cached[0] if cached and cached[0].download_bytes == 0 else _ask_hub(text)
 
 
 def _ask_hub(repo: str) -> Model:
@@ -50,10 +50,10 @@ def _ask_hub(repo: str) -> Model:
         }
     except Exception as error:  # each release of the hub's client has another HTTP library's errors
         raise download.explain(repo, error) from error
+    weights = [name for name in needed if any(fnmatch(name, pattern) for pattern in WEIGHT_PATTERNS)]
     model = replace(
         with_config(model, read_config(folder)),
-        size_bytes=sum(size or 0 for name, size in needed.items() if name.endswith((".safetensors", ".bin")))
-        or None,
+        size_bytes=sum(needed[name] or 0 for name in weights) or None,
         download_bytes=sum(size or 0 for name, size in needed.items() if not (folder / name).exists()),
     )
     return model if model.size_bytes else unusable(model, "It has no safetensors or PyTorch weights.")

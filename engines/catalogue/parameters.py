@@ -74,7 +74,8 @@ def estimate_parameters(model: Architecture) -> int | None:
         return None
     tied = model.settings.get("tie_word_embeddings", not model.kind.startswith(_UNTIED))
     learned = model.kind in ("gpt2", "opt", "gpt_neo", "mpnet") or _is_bert(model)
-    positions = (model.number("max_position_embeddings") or model.number("n_positions") or 0) * learned
+    limit = model.number("max_position_embeddings") or model.number("n_positions") or 0
+    positions = limit if learned else 0
     embeddings = (vocabulary * (1 if tied else 2) + positions) * width
     return embeddings + layers * _attention(model, width) + _feed_forward(model, width, layers)
 

@@ -120,9 +120,8 @@ def _in_cache(repo: Path) -> Iterator[Model]:
     model = replace(describe(snapshot, _hub_id(repo)), source=_hub_id(repo))
     if model.problem and model.architecture and model.size_bytes is None and not _is_damaged(model):
         # Only its config or tokenizer was ever fetched. A launch downloads the rest.
-        model = with_config(
-            replace(model, problem="", download_bytes=None), read_json(snapshot / "config.json")
-        )
+        config = read_json(snapshot / "config.json")
+        model = with_config(replace(model, problem="", download_bytes=None), config)
     yield model
 
 

@@ -79,10 +79,8 @@ class PackedLayer(DynamicLayer):  # type: ignore[misc]
             self.keys, self.values = self.keys[:, :, leaving:].clone(), self.values[:, :, leaving:].clone()
         if blocks := (span.start - self._span.start) // self.scheme.group_size:
             for heads in self._by_width.values():
-                heads.keys, heads.values = (
-                    heads.keys.without_first(blocks),
-                    heads.values.without_first(blocks),
-                )
+                heads.keys = heads.keys.without_first(blocks)
+                heads.values = heads.values.without_first(blocks)
         self._span = span
 
     def _pack(self, width: int, keys: Tensor, values: Tensor) -> None:

@@ -29,9 +29,8 @@ class Codes:
         return self.packed, self.scales, self.minima
 
     def joined(self, newer: Self) -> Self:
-        packed, scales, minima = (
-            torch.cat(pair, 2) for pair in zip(self.tensors, newer.tensors, strict=True)
-        )
+        pairs = zip(self.tensors, newer.tensors, strict=True)
+        packed, scales, minima = (torch.cat(pair, 2) for pair in pairs)
         return replace(self, packed=packed, scales=scales, minima=minima)
 
     def without_first(self, blocks: int) -> Self:
@@ -75,11 +74,11 @@ def _pack(codes: Tensor, bits: int) -> Tensor:
     first, *others = codes.chunk(8 // bits, dim=-1)
     packed = first.clone(memory_format=torch.contiguous_format)
     for place, part in enumerate(others, start=1):
-        packed |= part << place * bits
+        packed |= part << (place * bits)
     return packed
 
 
 def _unpack(packed: Tensor, bits: int) -> Tensor:
     if bits == 8:
         return packed
-    return torch.cat([packed >> shift & 2**bits - 1 for shift in range(0, 8, bits)], dim=-1)
+    return torch.cat([(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], dim=-1)

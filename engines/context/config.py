@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from mltop.engines.bench.calibration import calibration_text
 from mltop.engines.bench.config import BenchConfig, Preset
 from mltop.engines.context.layout import Scheme
 from mltop.engines.options import option
-from mltop.engines.quantize.calibration import calibration_text
 from mltop.sessions.errors import InputError
 
 DEFAULT_AVERAGE_BITS = 6.0

@@ -3,8 +3,8 @@
 from pydoc_data.topics import topics
 from typing import Any
 
+from mltop.engines.backends.tokenizer import leading_tokens
 from mltop.engines.bench.texts import evaluation_text, repeated
-from mltop.engines.quantize.calibration import leading_tokens
 
 
 def passage_tokens(tokenizer: Any, count: int) -> list[int]:

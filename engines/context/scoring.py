@@ -35,9 +35,8 @@ def predictions(model: Any, tokens: Tensor, cache: Any, scheme: Scheme) -> Tenso
 
 def compare(plain: Tensor, packed: Tensor) -> dict[str, float]:
     """The divergence is the mean KL(plain ‖ packed) of a position, in nats."""
-    total = sum(
-        float((p.exp() * (p - q)).sum(dtype=torch.float64)) for p, q in zip(plain, packed, strict=True)
-    )
+    positions = zip(plain, packed, strict=True)
+    total = sum(float((p.exp() * (p - q)).sum(dtype=torch.float64)) for p, q in positions)
     return {
         "top1_agreement": float((plain.argmax(-1) == packed.argmax(-1)).float().mean()),
         "kl_divergence": total / len(plain),

@@ -56,11 +56,10 @@ class _ProbedLayer(DynamicLayer):  # type: ignore[misc]
 
     def _degraded(self, queries: int) -> Iterator[tuple[int, int, tuple[Tensor, Tensor]]]:
         old = self._scheme.packed_span(self.get_seq_length() - queries, None).stop
+        dtype = self.keys.dtype
         for place, bits in enumerate(WIDTHS):
-            old_keys = quantize_keys(self.keys[:, :, :old], bits, self._scheme).dequantize(self.keys.dtype)
-            old_values = quantize_values(self.values[:, :, :old], bits, self._scheme).dequantize(
-                old_keys.dtype
-            )
+            old_keys = quantize_keys(self.keys[:, :, :old], bits, self._scheme).dequantize(dtype)
+            old_values = quantize_values(self.values[:, :, :old], bits, self._scheme).dequantize(dtype)
             for head in range(len(self.errors)):
                 keys, values = self.keys.clone(), self.values.clone()
                 keys[:, head, :old], values[:, head, :old] = old_keys[:, head], old_values[:, head]
@@ -102,7 +101,8 @@ def head_errors(
 def _probe_starts(length: int, scheme: Scheme) -> list[int]:
     """Spread over the text, each at a length where the cache has just packed a group."""
     possible = range(scheme.window + scheme.group_size, length - scheme.group_size + 1, scheme.group_size)
-    return sorted(possible[:: -max(len(possible) // _PROBES, 1)][:_PROBES])
+    stride = max(len(possible) // _PROBES, 1)
+    return sorted(possible[::-stride][:_PROBES])  # from the end, where most is packed
 
 
 def _attention_modules(model: Any, layers: int) -> list[tuple[nn.Module, nn.Module]]:

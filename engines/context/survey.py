@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from mltop.engines.backends.interface import LoadOptions
-from mltop.engines.backends.tokenizer import load_tokenizer
+from mltop.engines.backends.tokenizer import leading_tokens, load_tokenizer
+from mltop.engines.backends.torch.device import prepare
 from mltop.engines.backends.torch.loading import load_causal_lm, model_config
-from mltop.engines.backends.torch_device import prepare
+from mltop.engines.bench.calibration import calibration_text, require_enough
 from mltop.engines.bench.jobs import Model
 from mltop.engines.context.config import ContextConfig
 from mltop.engines.context.geometry import cache_shape
 from mltop.engines.context.sensitivity import head_errors, shortest_text
-from mltop.engines.quantize.calibration import calibration_text, leading_tokens, require_enough
 from mltop.sessions.errors import InputError
 from mltop.sessions.reporting.reporter import Reporter
 

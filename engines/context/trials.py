@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from mltop.engines.backends.torch.decoder import TorchDecoder
-from mltop.engines.backends.torch_device import Device
+from mltop.engines.backends.torch.device import Device
 from mltop.engines.bench.measuring import MEMORY_SERIES, Measurer
 from mltop.engines.context.cache import held_bytes, packed_cache
 from mltop.engines.context.config import ContextConfig

@@ -13,6 +13,7 @@ from mltop.engines.options import option
 from mltop.sessions.errors import InputError
 
 _LONGEST = 2**24
+_WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
 _PREFILL_COST = 0.05  # of a prompt token, where a generated one costs 1
 
 
@@ -44,12 +45,7 @@ class DecodeConfig(VariantsConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.weights_file and Path(self.weights_file).suffix not in (
-            ".safetensors",
-            ".pt",
-            ".pth",
-            ".bin",
-        ):
+        if self.weights_file and Path(self.weights_file).suffix not in _WEIGHT_SUFFIXES:
             raise InputError(
                 f"--weights-file must be a .safetensors, .pt or .bin file, not {self.weights_file}."
             )

@@ -75,9 +75,8 @@ def measure_round(measurer: Measurer, decoder: Decoder, round: Round) -> dict[st
         nonlocal done
         done += 1
         latency, rate, tokens = (LATENCY, RATE, batch_size) if index else (TTFT, PREFILL_RATE, prompts.size)
-        measurer.report.log(
-            {latency: seconds, rate: tokens / seconds, MEMORY_SERIES: measurer.memory_bytes()}
-        )
+        memory = measurer.memory_bytes()
+        measurer.report.log({latency: seconds, rate: tokens / seconds, MEMORY_SERIES: memory})
         measurer.advance(done / total_tokens)
 
     runs = []
@@ -116,7 +115,6 @@ def _load_options(config: DecodeConfig, job: Job) -> LoadOptions:
         tokenizer_optional=True,
         fuse=config.fuse,
         max_tokens=max(min(config.perplexity_tokens + 1, WINDOW), *(one.positions + 1 for one in job.rounds)),
-        batch_size=max(one.fields["batch_size"] for one in job.rounds),
     )
 
 

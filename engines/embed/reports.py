@@ -100,13 +100,11 @@ def _length(tokens: int, rows: Sequence[Row]) -> Report:
 def _relative(mine: Report, baseline: Report) -> Report:
     lengths = {
         tokens: {
-            "latency_ratio_median": _ratio(length, baseline["lengths"][tokens], "latency_seconds"),
-            "tokens_per_second_ratio_median": _ratio(
-                length, baseline["lengths"][tokens], "tokens_per_second"
-            ),
+            "latency_ratio_median": _ratio(length, theirs, "latency_seconds"),
+            "tokens_per_second_ratio_median": _ratio(length, theirs, "tokens_per_second"),
         }
         for tokens, length in mine["lengths"].items()
-        if tokens in baseline["lengths"]
+        if (theirs := baseline["lengths"].get(tokens))
     }
     return {
         "load_speedup": baseline["load_seconds"] / mine["load_seconds"],

@@ -73,7 +73,8 @@ def _measure_corpus(measurer: Measurer, config: EmbedConfig, encoder: Encoder) -
                 measurer.report.log({CORPUS_LATENCY: taken, MEMORY_SERIES: measurer.memory_bytes()})
                 measurer.advance(place / total)
             measurer.report.log({CORPUS_RATE: len(texts) / seconds})
-            passes += [seconds] * counted
+            if counted:
+                passes.append(seconds)
         peaks = measurer.peaks()
     save_vectors(vectors_file(job.folder, job.fingerprint), np.stack(vectors))
     return {
@@ -94,11 +95,11 @@ def _measure_length(measurer: Measurer, encoder: Encoder, tokens: Sequence[int])
         started = perf_counter()
         encoder.encode(tokens)
         seconds = perf_counter() - started
-        measurer.report.log(
-            {LATENCY: seconds, RATE: len(tokens) / seconds, MEMORY_SERIES: measurer.memory_bytes()}
-        )
+        memory = measurer.memory_bytes()
+        measurer.report.log({LATENCY: seconds, RATE: len(tokens) / seconds, MEMORY_SERIES: memory})
         measurer.advance(number / total)
-        times += [seconds] * counted
+        if counted:
+            times.append(seconds)
     return {
         "latency_ms": median(times) * 1e3,
         "latency_seconds": summarise(times),

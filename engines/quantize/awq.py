@@ -13,10 +13,10 @@ from transformers import GenerationConfig
 from mltop.engines.backends.awq.library import awq_module, wrapper_class
 from mltop.engines.backends.awq.packing import CODES_PER_WORD
 from mltop.engines.backends.interface import LoadOptions
-from mltop.engines.backends.tokenizer import load_tokenizer
+from mltop.engines.backends.tokenizer import leading_tokens, load_tokenizer
+from mltop.engines.backends.torch.device import Device, prepare
 from mltop.engines.backends.torch.loading import load_causal_lm, model_config
-from mltop.engines.backends.torch_device import Device, prepare
-from mltop.engines.quantize.calibration import calibration_text, leading_tokens, require_enough
+from mltop.engines.bench.calibration import calibration_text, require_enough
 from mltop.engines.quantize.config import QuantizeConfig, fitting_group_size
 from mltop.sessions.errors import InputError
 from mltop.sessions.reporting.reporter import Reporter
@@ -31,7 +31,7 @@ _CLIP_OUTPUT_MULTIPLE = 64
 def build(report: Reporter, config: QuantizeConfig, source: Path, target: Path) -> dict[str, Any]:
     """Writes the checkpoint into `target`, and returns the settings that it came to."""
     device = prepare(config, report)
-    on_cpu = device.torch.type == "cpu"
+    on_cpu = device.kind == "cpu"
     report.phase("load", "the model, to quantise")
     wrapper = _load(source, device, config.trust_remote_code)
     model, tokenizer = wrapper.model, load_tokenizer(source, config.trust_remote_code)

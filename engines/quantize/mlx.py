@@ -15,7 +15,7 @@ def build(report: Reporter, config: QuantizeConfig, source: Path, target: Path) 
     report.phase("prepare", "quantising")
     options = LoadOptions(trust_remote_code=config.trust_remote_code)
     model, _ = loading.load_model(source, options, head=loading.has_head(source))  # lazy: reads no weights
-    widths = {layer.weight.shape[-1] for layer in model.modules() if hasattr(layer, "to_quantized")}
+    widths = loading.quantisable_widths(model)
     # MLX leaves a layer as it is if no group divides it, so such layers have no say.
     packable = {width for width in widths if width % min(GROUP_SIZES) == 0}
     group_size = fitting_group_size(packable or widths, config.group_size)

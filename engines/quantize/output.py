@@ -66,6 +66,5 @@ def _publish(staged: Path, output: Path) -> None:
 
 
 def _contents(output: Path) -> list[Path]:
-    return sorted(
-        path for path in output.iterdir() if not path.name.startswith((_STAGING_PREFIX, ".DS_Store"))
-    )
+    ignored = (_STAGING_PREFIX, ".DS_Store")
+    return sorted(path for path in output.iterdir() if not path.name.startswith(ignored))

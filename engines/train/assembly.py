@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from mltop.engines.backends.torch_device import Device
+from mltop.engines.backends.torch.device import Device
 from mltop.engines.train import checkpoints
 from mltop.engines.train.checkpoints import Checkpoint
 from mltop.engines.train.config import TrainConfig
@@ -66,15 +66,16 @@ class Run:
 def set_up(report: Reporter, config: TrainConfig, placement: Placement, device: Device, group: Group) -> Run:
     folder = placement.checkpoint_folder(config.checkpoint_dir)
     saved = _saved(folder, report, group) if placement.resuming else None
-    recipe = Recipe(**saved["recipe"]) if saved else resolve(config, device.torch.type != "cpu")
+    recipe = Recipe(**saved["recipe"]) if saved else resolve(config, device.kind != "cpu")
     vocab_size = config.vocab_size or PRESETS[recipe.preset].shape.vocab_size
     if not config.tokenizer:
         group.lead(lambda: checkpoints.check_space(folder, recipe.shape(vocab_size).parameters))
 
     request = group.each(lambda: _request(config, recipe))[group.rank]
-    text = (
-        saved["tokenizer"] if saved else group.lead(lambda: _tokenizer(config, request, vocab_size, report))
-    )
+    if saved:
+        text = saved["tokenizer"]
+    else:
+        text = group.lead(lambda: _tokenizer(config, request, vocab_size, report))
     vocabulary = Vocabulary.from_text(text)
     shape = recipe.shape(vocabulary.size)
     if config.tokenizer:
@@ -185,5 +186,5 @@ def _precision(config: TrainConfig, device: Device) -> torch.dtype:
     """Emulated bfloat16, as on most CPUs and on GPUs before Ampere, is many times slower than float32."""
     if config.dtype != "auto":
         return device.dtype
-    fast = device.torch.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    fast = device.kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if fast else torch.float32

@@ -1,6 +1,7 @@
 """Writes text left to right in small blocks, filling the most confident place of a block first."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ def generate(
     finally:
         model.train(was_training)
     rows = written[:, start : start + tokens].tolist()
-    return [[*prompt, *row[: row.index(vocabulary.eos) if vocabulary.eos in row else None]] for row in rows]
+    return [[*prompt, *takewhile(lambda token: token != vocabulary.eos, row)] for row in rows]
 
 
 def _fill_block(

@@ -85,9 +85,8 @@ class Learner:
                 self._scaler.scale(part * self.group.size).backward()
             loss += part.detach()
         self._scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(
-            self._parameters, MAX_GRADIENT_NORM, foreach=self.device.type != "mps"
-        )
+        foreach = self.device.type != "mps"
+        norm = nn.utils.clip_grad_norm_(self._parameters, MAX_GRADIENT_NORM, foreach=foreach)
         own_loss, gradient_norm = torch.stack([loss, norm]).tolist()
         outcome = Outcome(self.group.sum([own_loss])[0], gradient_norm)
         if outcome.applied:
@@ -102,13 +101,11 @@ class Learner:
     def evaluate(self, tokens: Tokens) -> Scores:
         noise = evaluation_noise(len(tokens), tokens.shape[1])
         weights = np.stack([noise.weights("masked"), noise.weights("elbo")])
-        totals = torch.zeros(2, device=self.device)
+        totals, mask_id = torch.zeros(2, device=self.device), self.method.mask_id
         self.model.eval()
         try:
             for rows in self._share(len(tokens)):
-                batch = make_batch(
-                    tokens[rows], noise[rows], weights[:, rows], self.method.mask_id, self.device
-                )
+                batch = make_batch(tokens[rows], noise[rows], weights[:, rows], mask_id, self.device)
                 with self.autocast():
                     totals += batch.loss(self.model)
         finally:

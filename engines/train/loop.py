@@ -219,8 +219,9 @@ class Loop:
         finally:
             self._saved_at = time.monotonic()
         self._saved_step = self.standing.step
-        for name, path in zip(names, paths, strict=True) if not self.group.rank else ():
-            self.report.event("checkpoint", name=name, path=path, step=self.standing.step)
+        if not self.group.rank:
+            for name, path in zip(names, paths, strict=True):
+                self.report.event("checkpoint", name=name, path=path, step=self.standing.step)
 
     def _count_time(self) -> None:
         before, self._counted_until = self._counted_until, time.monotonic()

@@ -70,9 +70,8 @@ class _Block(nn.Module):
 
     def _attend(self, hidden: Tensor, rotation: Tensor) -> Tensor:
         query, key, value = self.qkv(hidden).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(
-            _rotate(query, rotation), _rotate(key, rotation), value
-        )
+        query, key = _rotate(query, rotation), _rotate(key, rotation)
+        mixed = functional.scaled_dot_product_attention(query, key, value)
         output: Tensor = self.attention_out(mixed.transpose(1, 2).flatten(2))
         return output
 

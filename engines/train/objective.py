@@ -61,9 +61,8 @@ class Batch:
 
     def loss(self, model: nn.Module) -> Tensor:
         logits = model(self.inputs, self.level, self.places)
-        return (functional.cross_entropy(logits.float(), self.targets, reduction="none") * self.weights).sum(
-            -1
-        )
+        losses = functional.cross_entropy(logits.float(), self.targets, reduction="none")
+        return (losses * self.weights).sum(-1)
 
 
 def make_batch(

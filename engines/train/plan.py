@@ -20,19 +20,12 @@ def plan(runner: Runner, config: TrainConfig) -> Ending:
         return runner.run(Task(WORKER, (config, alone), python=config.python, saves=True))
     # The ranks meet through a private file and talk over loopback, so no port is open to the network.
     with TemporaryDirectory(prefix="mltop-") as private:
-        one = replace(
-            alone, ranks=config.nproc, local_ranks=config.nproc, rendezvous=f"file://{private}/ranks"
-        )
-        return runner.run_together(
-            [
-                Task(
-                    WORKER,
-                    (config, replace(one, rank=rank, local_rank=rank)),
-                    python=config.python,
-                    environment={"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK},
-                    rank=rank,
-                    saves=True,
-                )
-                for rank in range(config.nproc)
-            ]
-        )
+        rendezvous = f"file://{private}/ranks"
+        together = replace(alone, ranks=config.nproc, local_ranks=config.nproc, rendezvous=rendezvous)
+        return runner.run_together([_rank_task(config, together, rank) for rank in range(config.nproc)])
+
+
+def _rank_task(config: TrainConfig, together: Placement, rank: int) -> Task:
+    arguments = (config, replace(together, rank=rank, local_rank=rank))
+    environment = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK}
+    return Task(WORKER, arguments, python=config.python, environment=environment, rank=rank, saves=True)

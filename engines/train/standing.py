@@ -16,7 +16,7 @@ class Standing:
     elapsed_s: float = 0.0
     """With evaluations and saves, but not pauses or the time between attempts."""
     peak_memory_bytes: int | None = None
-    """Of an accelerator."""
+    """Over all attempts: an accelerator's, or on a CPU the process's."""
     loss: float | None = None
     epoch_loss_sum: float = 0.0
     epoch_losses: int = 0

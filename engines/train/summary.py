@@ -49,10 +49,9 @@ _TABLE = TableSpec(
 
 
 def introduce(run: Run, report: Reporter, resuming: bool) -> None:
-    accelerated, total_bytes = run.device.torch.type != "cpu", run.device.total_bytes
-    report.describe(
-        units=_UNITS, limits={"train/memory": total_bytes} if accelerated and total_bytes else None
-    )
+    accelerated, total_bytes = run.device.kind != "cpu", run.device.total_bytes
+    limits = {"train/memory": total_bytes} if accelerated and total_bytes else None
+    report.describe(units=_UNITS, limits=limits)
     if report.rank:
         return
     report.describe(

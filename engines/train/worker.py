@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mltop.engines.backends import torch_device
+from mltop.engines.backends.torch import device as torch_device
 from mltop.engines.options import Config
 from mltop.engines.train import checkpoints
 from mltop.engines.train.assembly import set_up

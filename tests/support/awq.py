@@ -42,14 +42,11 @@ def _pack(weight, group_size):
     from mltop.engines.backends.awq.library import awq_module
 
     outputs, inputs = weight.shape
-    settings = SimpleNamespace(
-        group_size=inputs if group_size == -1 else group_size, zero_point=True, w_bit=4
-    )
+    group_size = inputs if group_size == -1 else group_size
+    settings = SimpleNamespace(group_size=group_size, zero_point=True, w_bit=4)
     quantize = awq_module("quantize.quantizer").AwqQuantizer.pseudo_quantize_tensor
     linear = torch.nn.Linear(inputs, outputs, bias=False).requires_grad_(False)
     linear.weight.data, scales, zeros = quantize(settings, weight)
     gemm = awq_module("modules.linear").WQLinear_GEMM
-    packed = gemm.from_linear(
-        linear, 4, settings.group_size, False, scales.T.contiguous(), zeros.T.contiguous()
-    )
+    packed = gemm.from_linear(linear, 4, group_size, False, scales.T.contiguous(), zeros.T.contiguous())
     return packed.state_dict()

@@ -23,8 +23,8 @@ from mltop.engines.backends.interface import LoadOptions
 from mltop.engines.backends.pooling import read_pooling
 from mltop.engines.backends.tokenizer import load_tokenizer
 from mltop.engines.backends.torch.decoder import TorchDecoder
+from mltop.engines.backends.torch.device import Device, prepare
 from mltop.engines.backends.torch.encoder import TorchEncoder
-from mltop.engines.backends.torch_device import Device, prepare
 from mltop.engines.options import Config
 from mltop.sessions.errors import InputError
 from mltop.sessions.reporting.failures import is_out_of_memory
@@ -48,7 +48,8 @@ class AutoAwqBackend:
     def decoder(self, folder: Path, options: LoadOptions) -> TorchDecoder:
         model, kernel = load_autoawq(folder, self.device, options)
         tokenizer = load_tokenizer(folder, options.trust_remote_code)
-        if not (self.device.torch.type == "cuda" if options.fuse is None else options.fuse):
+        fusing = self.device.kind == "cuda" if options.fuse is None else options.fuse
+        if not fusing:
             return TorchDecoder(model, tokenizer, self.device, kernel)
         if (obstacle := fusion_obstacle(model)) is None:
             try:
@@ -77,14 +78,7 @@ def load_autoawq(folder: Path, device: Device, options: LoadOptions, head: bool 
     """The unfused transformers model, and its kernel's name."""
     stated = require_format(folder)
     kernel = _choose_kernel(stated, device.torch, folder)
-    model = assemble(
-        folder,
-        partial(_make_layer, stated, device.torch),
-        device,
-        weights_file=options.weights_file,
-        trust_remote_code=options.trust_remote_code,
-        head=head,
-    )
+    model = assemble(folder, partial(_make_layer, stated, device.torch), device, options, head)
     if stated.version == "marlin":
         awq_module("modules.linear").marlin_post_init(model)
     return model, f"AutoAWQ {version('autoawq')} {stated.version} {kernel}"

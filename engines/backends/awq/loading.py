@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from mltop.engines.backends.awq.format import AwqFormat, read_format
 from mltop.engines.backends.awq.linear import int4_linear
 from mltop.engines.backends.awq.packing import CODES_PER_WORD, GemmWeight
 from mltop.engines.backends.checkpoint import verify, weight_files
+from mltop.engines.backends.interface import LoadOptions
+from mltop.engines.backends.torch.device import Device
 from mltop.engines.backends.torch.loading import model_config, read_weights
-from mltop.engines.backends.torch_device import Device
 from mltop.sessions.errors import InputError
 
 Tensors = dict[str, Tensor]
@@ -26,14 +28,7 @@ _PARTS = ("qweight", "qzeros", "scales", "bias")
 _RENAMED = {"embed_out.weight": "lm_head.weight"}  # GPT-NeoX, since transformers 5
 
 
-def load_awq(
-    folder: Path,
-    device: Device,
-    *,
-    weights_file: str | None = None,
-    trust_remote_code: bool = False,
-    head: bool = True,
-) -> tuple[Any, str]:
+def load_awq(folder: Path, device: Device, options: LoadOptions, head: bool = True) -> tuple[Any, str]:
     """The model, or without `head` its backbone, and its kernel's name."""
     stated = require_format(folder)
     if obstacle := stated.needs_autoawq():
@@ -41,14 +36,7 @@ def load_awq(
             f"{folder} is an AWQ checkpoint with {obstacle}, and torch's kernels take only 4-bit 'gemm' "
             "with zero points. Try --backend autoawq."
         )
-    model = assemble(
-        folder,
-        lambda empty, parts: int4_linear(gemm_weight(empty, parts, stated), parts.get("bias")),
-        device,
-        weights_file=weights_file,
-        trust_remote_code=trust_remote_code,
-        head=head,
-    )
+    model = assemble(folder, partial(_make_layer, stated), device, options, head)
     kernels = Counter(module.kernel_name for module in model.modules() if hasattr(module, "kernel_name"))
     return model, f"torch {torch.__version__} {' + '.join(name for name, _ in kernels.most_common())}"
 
@@ -60,7 +48,7 @@ def require_format(folder: Path) -> AwqFormat:
     return stated
 
 
-def gemm_weight(empty: nn.Linear, parts: Mapping[str, Tensor], stated: AwqFormat) -> GemmWeight:
+def _make_layer(stated: AwqFormat, empty: nn.Linear, parts: Mapping[str, Tensor]) -> nn.Module:
     inputs, outputs = empty.in_features, empty.out_features
     groups, rest = divmod(inputs, stated.group_for(inputs))
     if rest:
@@ -74,23 +62,15 @@ def gemm_weight(empty: nn.Linear, parts: Mapping[str, Tensor], stated: AwqFormat
             raise ValueError(f"its {name} is {list(parts[name].shape)}, where the config implies {shape}")
         if name != "scales" and parts[name].dtype != torch.int32:
             raise ValueError(f"its {name} is {parts[name].dtype}, not int32")
-    return GemmWeight(**{name: parts[name] for name in shapes})
+    return int4_linear(GemmWeight(**{name: parts[name] for name in shapes}), parts.get("bias"))
 
 
-def assemble(
-    folder: Path,
-    make_layer: MakeLayer,
-    device: Device,
-    *,
-    weights_file: str | None = None,
-    trust_remote_code: bool = False,
-    head: bool = True,
-) -> Any:
+def assemble(folder: Path, make_layer: MakeLayer, device: Device, options: LoadOptions, head: bool) -> Any:
     """A layer is quantised if the checkpoint has its codes, which honours `modules_to_not_convert`."""
-    verify(folder, weights_file)
-    files = [folder / weights_file] if weights_file else weight_files(folder)
+    verify(folder, options.weights_file)
+    files = weight_files(folder, options.weights_file)
     tensors = {name: tensor for path in files for name, tensor in read_weights(path).items()}
-    model = _empty_model(folder, device.dtype, trust_remote_code, head)
+    model = _empty_model(folder, device.dtype, options.trust_remote_code, head)
     if not head:
         prefix = f"{model.base_model_prefix}."
         tensors = {name.removeprefix(prefix): one for name, one in tensors.items() if "lm_head." not in name}

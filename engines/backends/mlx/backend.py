@@ -92,9 +92,8 @@ class MlxBackend:
 
     def decoder(self, folder: Path, options: LoadOptions) -> MlxDecoder:
         model, tokenizer = self._load(folder, options, head=True)
-        return MlxDecoder(
-            model, tokenizer, text_config(read_config(folder)).get("vocab_size") or len(tokenizer)
-        )
+        vocab_size = text_config(read_config(folder)).get("vocab_size") or len(tokenizer)
+        return MlxDecoder(model, tokenizer, vocab_size)
 
     def encoder(self, folder: Path, options: LoadOptions) -> MlxEncoder:
         pooling = read_pooling(folder)

@@ -6,7 +6,7 @@ from mlx_lm import utils
 
 from mltop.engines.backends import checkpoint
 from mltop.engines.backends.interface import LoadOptions
-from mltop.engines.backends.mlx.loading import cast, has_head, load_model
+from mltop.engines.backends.mlx.loading import cast, has_head, load_model, quantisable_widths
 from mltop.sessions.errors import InputError
 
 
@@ -20,12 +20,11 @@ def build(
     trust_remote_code: bool = False,
 ) -> None:
     """With `bits` of None it only casts. The groups are of 64 weights, or 32 where only that fits."""
-    model, config = load_model(
-        source, LoadOptions(trust_remote_code=trust_remote_code), head=has_head(source)
-    )
+    options = LoadOptions(trust_remote_code=trust_remote_code)
+    model, config = load_model(source, options, head=has_head(source))
     cast(model, dtype)
     if bits:
-        widths = {one.weight.shape[-1] for one in model.modules() if hasattr(one, "to_quantized")}
+        widths = quantisable_widths(model)
         group_size = group_size or (64 if all(width % 64 == 0 for width in widths) else 32)
         if all(width % group_size for width in widths):
             raise InputError(f"No layer of {source} has a width that groups of {group_size} divide.")

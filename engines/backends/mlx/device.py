@@ -26,10 +26,8 @@ class MlxDevice:
 
     def allocated_bytes(self) -> int:
         """Also enforces the limit: MLX's own is only advice, and RSS misses Metal's memory."""
-        if self.limit_bytes and mx.get_peak_memory() > self.limit_bytes:
-            raise MemoryError(
-                f"MLX took {size(mx.get_peak_memory())}, past the limit of {size(self.limit_bytes)}"
-            )
+        if self.limit_bytes and (peak := mx.get_peak_memory()) > self.limit_bytes:
+            raise MemoryError(f"MLX took {size(peak)}, past the limit of {size(self.limit_bytes)}")
         return int(mx.get_active_memory())
 
     def peak_bytes(self) -> int:
@@ -41,7 +39,8 @@ def prepare(config: Config, report: Reporter) -> MlxDevice:
     on_gpu = has_gpu(report) and config.device != "cpu"
     if not on_gpu and config.device not in ("auto", "cpu"):
         raise InputError(f"MLX {mx.__version__} sees no GPU for --device {config.device}. Try --device cpu.")
-    mx.set_default_device(mx.Device(mx.gpu, int(config.device.partition(":")[2] or 0)) if on_gpu else mx.cpu)
+    index = int(config.device.partition(":")[2] or 0)
+    mx.set_default_device(mx.Device(mx.gpu, index) if on_gpu else mx.cpu)
     mx.random.seed(config.seed)
     details = mx.device_info()
     working_set = details.get("max_recommended_working_set_size")

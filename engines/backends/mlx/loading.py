@@ -35,9 +35,8 @@ def load_model(folder: Path, options: LoadOptions, *, head: bool) -> tuple[Any, 
 
 def has_head(folder: Path) -> bool:
     """Whether the output layer has weights of its own."""
-    return any(
-        "lm_head." in name for path in _safetensors(folder, None) for name in checkpoint.read_header(path)
-    )
+    headers = map(checkpoint.read_header, _safetensors(folder))
+    return any("lm_head." in name for header in headers for name in header)
 
 
 def backbone(model: Any) -> Any:
@@ -53,22 +52,13 @@ def backbone(model: Any) -> Any:
 def cast(model: Any, dtype: str) -> None:
     """Packed codes stay as they are, and so does whatever the architecture keeps in float32."""
     wanted = getattr(model, "cast_predicate", lambda name: True)
-    model.update(
-        utils.tree_unflatten(
-            [
-                (name, weight.astype(getattr(mx, dtype)))
-                for name, weight in utils.tree_flatten(model.parameters())
-                if wanted(name) and mx.issubdtype(weight.dtype, mx.floating)
-            ]
-        )
-    )
+    weights = [(name, one.astype(getattr(mx, dtype))) for name, one in _floats(model).items() if wanted(name)]
+    model.update(utils.tree_unflatten(weights))
 
 
 def dtype_name(model: Any) -> str:
-    floats = [
-        one for _, one in utils.tree_flatten(model.parameters()) if mx.issubdtype(one.dtype, mx.floating)
-    ]
-    return str(max(floats, key=lambda one: one.size).dtype).removeprefix("mlx.core.")
+    largest = max(_floats(model).values(), key=lambda one: one.size)
+    return str(largest.dtype).removeprefix("mlx.core.")
 
 
 def kernel_name(model: Any) -> str:
@@ -76,12 +66,20 @@ def kernel_name(model: Any) -> str:
     return f"mlx {mx.__version__} " + ("/".join(f"q{one}" for one in bits) or dtype_name(model))
 
 
-def _safetensors(folder: Path, weights_file: str | None) -> list[Path]:
-    files = (
-        [checkpoint.locate_weights(folder, weights_file)] if weights_file else checkpoint.weight_files(folder)
-    )
-    for path in (path for path in files if path.suffix != ".safetensors"):
-        raise InputError(f"MLX reads only safetensors, not {path}. Use --backend torch.")
+def quantisable_widths(model: Any) -> set[int]:
+    """The inputs of the layers that MLX can quantise."""
+    return {layer.weight.shape[-1] for layer in model.modules() if hasattr(layer, "to_quantized")}
+
+
+def _floats(model: Any) -> dict[str, Any]:
+    weights = utils.tree_flatten(model.parameters())
+    return {name: one for name, one in weights if mx.issubdtype(one.dtype, mx.floating)}
+
+
+def _safetensors(folder: Path, weights_file: str | None = None) -> list[Path]:
+    files = checkpoint.weight_files(folder, weights_file)
+    if others := [path for path in files if path.suffix != ".safetensors"]:
+        raise InputError(f"MLX reads only safetensors, not {others[0]}. Use --backend torch.")
     return files
 
 

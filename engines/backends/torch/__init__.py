@@ -1,1 +1,1 @@
-"""Models run by transformers."""
+"""torch's device, and models run by transformers."""

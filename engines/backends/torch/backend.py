@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 # Imported now, so that their seconds count as import time and not as the weights'.
 import transformers.modeling_utils
 import transformers.models.auto.modeling_auto
@@ -14,9 +12,9 @@ from mltop.engines.backends.interface import LoadOptions
 from mltop.engines.backends.pooling import read_pooling
 from mltop.engines.backends.tokenizer import load_tokenizer
 from mltop.engines.backends.torch.decoder import TorchDecoder
+from mltop.engines.backends.torch.device import Device, prepare
 from mltop.engines.backends.torch.encoder import TorchEncoder
 from mltop.engines.backends.torch.loading import load_backbone, load_causal_lm
-from mltop.engines.backends.torch_device import Device, prepare
 from mltop.engines.options import Config
 from mltop.sessions.reporting.reporter import Reporter
 
@@ -39,7 +37,3 @@ class TorchBackend:
 
 def open_backend(report: Reporter, config: Config) -> TorchBackend:
     return TorchBackend(prepare(config, report))
-
-
-def has_gpu(report: Reporter) -> bool:
-    return torch.cuda.is_available()

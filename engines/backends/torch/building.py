@@ -16,16 +16,14 @@ def build(source: Path, target: Path, *, dtype: str) -> None:
     files = checkpoint.weight_files(source)
     places: dict[str, str] = {}
     for number, path in enumerate(files, 1):
-        shard = (
-            "model.safetensors" if len(files) == 1 else f"model-{number:05}-of-{len(files):05}.safetensors"
-        )
+        part = f"-{number:05}-of-{len(files):05}" if len(files) > 1 else ""
+        shard = f"model{part}.safetensors"
         weights = {name: _cast(weight, dtype) for name, weight in read_weights(path).items()}
         save_file(weights, target / shard, {"format": "pt"})
         places |= dict.fromkeys(weights, shard)
     if len(files) > 1:
-        (target / "model.safetensors.index.json").write_text(
-            json.dumps({"metadata": {}, "weight_map": places})
-        )
+        index = {"metadata": {}, "weight_map": places}
+        (target / "model.safetensors.index.json").write_text(json.dumps(index))
     config = checkpoint.with_dtype(checkpoint.read_config(source), dtype)
     (target / "config.json").write_text(json.dumps(config, indent=2))
 

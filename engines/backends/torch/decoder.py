@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from mltop.engines.backends.interface import Tokens, Vector
+from mltop.engines.backends.torch.device import Device
 from mltop.engines.backends.torch.loading import dtype_name
-from mltop.engines.backends.torch_device import Device
 from mltop.sessions.errors import InputError
 
 # transformers renamed it; remote code and state-space models keep other names.

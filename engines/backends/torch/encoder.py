@@ -7,8 +7,8 @@ import torch
 
 from mltop.engines.backends.interface import Vector
 from mltop.engines.backends.pooling import Pooling, normalised
+from mltop.engines.backends.torch.device import Device
 from mltop.engines.backends.torch.loading import dtype_name
-from mltop.engines.backends.torch_device import Device
 
 
 class TorchEncoder:

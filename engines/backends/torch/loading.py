@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from mltop.engines.backends.checkpoint import locate_weights, quantisation_method, read_config, weight_files
 from mltop.engines.backends.interface import LoadOptions
-from mltop.engines.backends.torch_device import Device
+from mltop.engines.backends.torch.device import Device
 from mltop.sessions.errors import InputError
 
 _BLOCK = re.compile(r"\b(layers?|h)\.\d+\.")
@@ -22,16 +22,12 @@ transformers.logging.disable_progress_bar()
 
 def load_causal_lm(folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
     """The model, ready on the device, and the name of its kernel."""
-    if quantisation_method(folder) == "awq":
-        return _load_awq(folder, device, options, head=True)
-    return _load(transformers.AutoModelForCausalLM, folder, device, options)
+    return _load(folder, device, options, head=True)
 
 
 def load_backbone(folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
     """The model without its head, whether or not the checkpoint has one."""
-    if quantisation_method(folder) == "awq":
-        return _load_awq(folder, device, options, head=False)
-    return _load(transformers.AutoModel, folder, device, options)
+    return _load(folder, device, options, head=False)
 
 
 def read_weights(path: Path) -> dict[str, torch.Tensor]:
@@ -53,16 +49,12 @@ def dtype_name(model: Any) -> str:
     return str(model.dtype).removeprefix("torch.")
 
 
-def _load_awq(folder: Path, device: Device, options: LoadOptions, *, head: bool) -> tuple[Any, str]:
-    from mltop.engines.backends.awq.loading import load_awq  # which imports this module
+def _load(folder: Path, device: Device, options: LoadOptions, *, head: bool) -> tuple[Any, str]:
+    if quantisation_method(folder) == "awq":
+        from mltop.engines.backends.awq.loading import load_awq  # which imports this module
 
-    weights = options.weights_file and str(locate_weights(folder, options.weights_file))
-    return load_awq(
-        folder, device, weights_file=weights, trust_remote_code=options.trust_remote_code, head=head
-    )
-
-
-def _load(auto: Any, folder: Path, device: Device, options: LoadOptions) -> tuple[Any, str]:
+        return load_awq(folder, device, options, head)
+    auto: Any = transformers.AutoModelForCausalLM if head else transformers.AutoModel
     config = model_config(folder, options.trust_remote_code)
     common = {"config": config, "dtype": device.dtype, "output_loading_info": True}
     common["ignore_mismatched_sizes"] = True  # so that they are listed, and named below
@@ -109,7 +101,8 @@ def _require_all_weights(place: Path, found: Mapping[str, Any], model: Any) -> N
         headless = all("head" in name for name in missing)
         advice = "Measure it with `mltop bench embed`." if headless else "It does not fit its config.json."
         raise InputError(f"The checkpoint {place} lacks {missing[0]} ({len(missing)} missing). {advice}")
-    for name, stored, wanted in sorted(found["mismatched_keys"]):
+    if found["mismatched_keys"]:
+        name, stored, wanted = min(found["mismatched_keys"])
         raise InputError(
             f"The checkpoint {place} does not fit its config.json: {name} has the shape {list(stored)}, "
             f"not {list(wanted)}."

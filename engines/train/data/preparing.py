@@ -141,9 +141,8 @@ def _check_space(request: Request, vocabulary: Vocabulary, folder: Path) -> None
     tokens = request.max_tokens or 0
     # Cut documents, and Parquet's other columns, leave no way to tell.
     if request.corpus.files and not request.max_doc_tokens:
-        text_bytes = sum(
-            path.stat().st_size for path in request.corpus.files if suffix_of(path) != ".parquet"
-        )
+        texts = [path for path in request.corpus.files if suffix_of(path) != ".parquet"]
+        text_bytes = sum(path.stat().st_size for path in texts)
         tokens = min(text_bytes // _TEXT_BYTES_PER_TOKEN, request.max_tokens or text_bytes)
     needed, free = tokens * np.dtype(token_type(vocabulary.size)).itemsize, shutil.disk_usage(folder).free
     if needed > free:

@@ -26,12 +26,8 @@ def test_decode_sweeps(given, preset, expected):
 
 def test_embed_sweeps():
     full = EmbedConfig(warmup=0).settled("full")
-    assert (full.lengths, full.warmup, full.repeats, full.corpus_repeats) == (
-        (64, 128, 256, 512, 1024),
-        0,
-        12,
-        3,
-    )
+    assert full.lengths == (64, 128, 256, 512, 1024)
+    assert (full.warmup, full.repeats, full.corpus_repeats) == (0, 12, 3)
     assert (len(full.corpus()), len(EmbedConfig().settled("quick").corpus())) == (24, 4)
     assert EmbedConfig.parse(full.to_json()) == full
 

@@ -159,16 +159,9 @@ def test_damage_is_named(tmp_path):
 
 def test_no_config_can_crash_it(tmp_path):
     shutil.copy(shared_model() / "model.safetensors", tmp_path)
-    keys = [
-        *SHAPE,
-        "text_config",
-        "layer_types",
-        "quantization",
-        "quantization_config",
-        "rope_scaling",
-        "dtype",
-    ]
-    keys += ["model_type", "architectures", "sliding_window", "sliding_window_pattern", "attn_layer_period"]
+    keys = [*SHAPE, "text_config", "layer_types", "quantization", "quantization_config", "rope_scaling"]
+    keys += ["dtype", "model_type", "architectures"]
+    keys += ["sliding_window", "sliding_window_pattern", "attn_layer_period"]
     odd = [None, 0, -1, 10**30, 1.5, float("nan"), "", "x", True, [], [1], {}, {"bits": 0}, {"bits": "x"}]
     odd.append({"type": "yarn", "factor": float("inf")})
     chance = random.Random(0)

@@ -25,11 +25,8 @@ class Hub(BaseHTTPRequestHandler):
         status, headers, body = 404, {"X-Error-Code": "RepoNotFound"}, b""
         if path in ("/api/models/owner/tiny", "/api/models/owner/gated"):
             siblings = [{"rfilename": name} for name in (*files, "pytorch_model.bin", "onnx/model.onnx")]
-            status, headers, body = (
-                200,
-                {},
-                json.dumps({"id": "x", "sha": COMMIT, "siblings": siblings}).encode(),
-            )
+            body = json.dumps({"id": "x", "sha": COMMIT, "siblings": siblings}).encode()
+            status, headers = 200, {}
         elif path.startswith("/owner/gated/"):
             status, headers = 401, {"X-Error-Code": "GatedRepo"}
         elif path.startswith("/owner/tiny/resolve/") and (name := path.rpartition("/")[2]) in files:

@@ -66,8 +66,6 @@ def test_the_last_result_is_the_newest_of_that_model():
             session("old", ["acme/seven"], {"model": "seven", "rate": 3}),
         ]
     )
-    assert (last_result(MODEL, results).session, results["acme/seven"].text) == (
-        "new",
-        "decode 17.25 tokens/s",
-    )
+    assert last_result(MODEL, results).session == "new"
+    assert results["acme/seven"].text == "decode 17.25 tokens/s"
     assert results["b"].text == "decode out of memory"

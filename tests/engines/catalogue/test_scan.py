@@ -3,9 +3,11 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
+from mltop.engines.catalogue import download  # noqa: F401  # now, so that it binds the real hub client
 from mltop.engines.catalogue.hub import look_up
 from mltop.engines.catalogue.scan import scan, scan_paths
 from mltop.sessions.errors import InputError
@@ -66,6 +68,16 @@ def test_a_cached_id_is_looked_up_without_the_hub(machine):
     assert look_up("acme/whole").estimated is False
     with pytest.raises(InputError, match="neither a folder nor a hub id"):
         look_up("not a/model/at all")
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "pytorch_model.bin", "awq-w4.pt"])
+def test_a_hub_model_s_size_is_that_of_the_weights_that_a_launch_fetches(machine, monkeypatch, weights):
+    sizes = {"config.json": 10, "training_args.bin": 5, weights: 1000}
+    listing = SimpleNamespace(siblings=[SimpleNamespace(rfilename=name, size=sizes[name]) for name in sizes])
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: listing)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name, **__: shared_model() / name)
+    model = look_up("acme/remote")
+    assert (model.problem, model.size_bytes) == ("", 1000)
 
 
 def test_the_command(machine):

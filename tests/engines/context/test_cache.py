@@ -42,10 +42,10 @@ def test_an_outlying_key_channel_or_value_token_spoils_no_other():
     keys, values = torch.rand(2, 1, 1, 32, 32)
     keys[..., 0] *= 1000
     values[..., 0, :] *= 1000
-    assert (quantize_keys(keys, 4, KIVI).dequantize(torch.float32) - keys)[..., 1:].abs().max() < 0.04
-    assert (quantize_values(values, 4, KIVI).dequantize(torch.float32) - values)[
-        ..., 1:, :
-    ].abs().max() < 0.04
+    key_errors = quantize_keys(keys, 4, KIVI).dequantize(torch.float32) - keys
+    value_errors = quantize_values(values, 4, KIVI).dequantize(torch.float32) - values
+    assert key_errors[..., 1:].abs().max() < 0.04
+    assert value_errors[..., 1:, :].abs().max() < 0.04
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

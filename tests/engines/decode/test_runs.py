@@ -48,12 +48,8 @@ def test_rows_and_report_follow_from_the_samples(tmp_path):
     assert row["decode_tokens_per_s_overall"] == pytest.approx(3 * 20 / sum(steps[-20:]))
     assert row["prefill_tokens_per_s"] == pytest.approx(16 * 3 / median(prefills[-4:]))
     assert row["ttft_ms"] == pytest.approx(median(prefills[-4:]) * 1000)
-    assert (row["kv_tokens"], row["backend"], row["fused"], row["peak_allocated_bytes"]) == (
-        21,
-        "torch",
-        False,
-        None,
-    )
+    assert (row["kv_tokens"], row["backend"], row["fused"]) == (21, "torch", False)
+    assert row["peak_allocated_bytes"] is None
     assert min(row[f"load_{part}_s"] for part in ("import", "weights", "first_forward")) > 0
 
     report = (tmp_path / "decode.md").read_text()

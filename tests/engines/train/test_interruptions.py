@@ -71,9 +71,8 @@ def test_a_run_that_is_stopped_and_then_killed_in_a_save_equals_one_left_alone(c
     assert torch.equal(weights(troubled), weights(calm))
     assert events_of(found, "rewind")
     memory = found["series"].get("train/memory", {"value": [0]})["value"][:whole]
-    assert (
-        found["results"][0]["peak_memory_bytes"] >= max(memory) - 2**20
-    )  # the kernel's counters lag a little
+    # The kernel's counters lag a little.
+    assert found["results"][0]["peak_memory_bytes"] >= max(memory) - 2**20
     assert not any(troubled.glob("checkpoints/*.partial"))
     assert any(f"checkpoint of step {whole}." in one["text"] for one in events_of(found, "note"))
 

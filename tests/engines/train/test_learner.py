@@ -31,11 +31,8 @@ def take_step(learner, step=1):
 def test_a_step_has_the_textbook_loss_and_gradient_however_it_is_split(objective, micro_rows):
     model = learner_for().model
     noise = training_noise(8, 16, seed=0, step=1)
-    tokens, masked, level = (
-        torch.tensor(TOKENS),
-        torch.tensor(noise.masked),
-        torch.tensor(noise.level).float(),
-    )
+    tokens, masked = torch.tensor(TOKENS), torch.tensor(noise.masked)
+    level = torch.tensor(noise.level).float()
     logits = model(tokens.masked_fill(masked, MASK), level, torch.arange(tokens.numel()))
     entropy = functional.cross_entropy(logits, tokens.flatten(), reduction="none").view(8, 16)
     expected = entropy[masked].mean() if objective == "masked" else (entropy * masked / level[:, None]).mean()
@@ -97,7 +94,5 @@ def test_half_precision_gives_nearly_the_same_step(precision):
 
 def test_only_matrices_decay():
     groups = learner_for().optimizer.param_groups
-    assert {(one.dim(), group["weight_decay"]) for group in groups for one in group["params"]} == {
-        (2, 0.01),
-        (1, 0),
-    }
+    decays = {(one.dim(), group["weight_decay"]) for group in groups for one in group["params"]}
+    assert decays == {(2, 0.01), (1, 0)}

@@ -15,19 +15,9 @@ from tests.support.training import SMALL, by_step, events_of, write_jsonl
 
 def test_a_run_reports_its_series_samples_checkpoints_and_result(tmp_path, corpus):
     corpus.write_text(corpus.read_text() + "not json\n{}\n")
-    options = (
-        "--steps",
-        21,
-        "--eval-every",
-        10,
-        "--batch-size",
-        32,
-        "--accum",
-        2,
-        "--output-dir",
-        tmp_path / "out",
-    )
-    mltop("train", "--data", corpus, *SMALL, *options, "--checkpoint-dir", tmp_path / "saved", "--plain")
+    options = ("--steps", 21, "--eval-every", 10, "--batch-size", 32, "--accum", 2)
+    folders = ("--output-dir", tmp_path / "out", "--checkpoint-dir", tmp_path / "saved")
+    mltop("train", "--data", corpus, *SMALL, *options, *folders, "--plain")
     run = export()
     losses, held_out, [row] = by_step(run), by_step(run, "eval/loss"), run["results"]
     assert (list(losses), list(held_out)) == (list(range(1, 22)), [0, 10, 20, 21])
@@ -35,22 +25,18 @@ def test_a_run_reports_its_series_samples_checkpoints_and_result(tmp_path, corpu
     assert all(name in run["series"] for role, name in run["roles"].items() if role != "memory")
     assert by_step(run, "eval/perplexity")[21] == pytest.approx(math.exp(by_step(run, "eval/elbo")[21]))
     epoch = run["environment"]["training"]["steps_per_epoch"]
-    assert by_step(run, "train/epoch_loss")[epoch] == pytest.approx(
-        sum(list(losses.values())[:epoch]) / epoch
-    )
-    assert any(
-        "Skipped 2 bad lines" in one["text"] and "line 201" in one["text"]
-        for one in events_of(run, "warning")
-    )
+    mean_loss = sum(list(losses.values())[:epoch]) / epoch
+    assert by_step(run, "train/epoch_loss")[epoch] == pytest.approx(mean_loss)
+    warnings = [one["text"] for one in events_of(run, "warning")]
+    assert any("Skipped 2 bad lines" in text and "line 201" in text for text in warnings)
     assert [one["step"] for one in events_of(run, "text")][:6] == [10, 10, 10, 20, 20, 20]
 
     report = json.loads((tmp_path / "out/mdlm_bpe_v3_training.json").read_text())
     assert (report["optimizer_steps"], report["tokens_trained"]) == (21, 21 * 64 * 16)
     assert (report["best_eval_loss"], report["final_loss"]) == (min(held_out.values()), losses[21])
     assert report["best_ppl"] == math.exp(report["best_eval_loss"]) and report["time"] > 0
-    assert (
-        report["best_elbo_ppl"] == row["best_elbo_ppl"] == by_step(run, "eval/perplexity")[row["best_step"]]
-    )
+    bound = by_step(run, "eval/perplexity")[row["best_step"]]
+    assert report["best_elbo_ppl"] == row["best_elbo_ppl"] == bound
     saved = tmp_path / "saved" / run["id"]
     assert sorted(path.name for path in saved.iterdir()) == ["best.pt", "final.pt", "last.pt"]
 
@@ -60,6 +46,8 @@ def test_a_run_reports_its_series_samples_checkpoints_and_result(tmp_path, corpu
     # The checkpoint alone gives again what the run showed at its best.
     again = mltop("sample", saved / "best.pt", "--tokens", 8, "--threads", 1, "--json")
     assert json.loads(again.stdout)["samples"] == [one["text"] for one in events_of(run, "text")[-3:]]
+    greedy = mltop("sample", "last", "--prompt", "One\n\n \n\ntwo", "--temperature", 0, "--tokens", 4).stdout
+    assert (greedy[:8], greedy.count("One")) == ("One\n\ntwo", 1)
 
 
 def test_twenty_steps_of_the_bound_on_the_default_corpus():
@@ -85,9 +73,8 @@ def test_steps_that_are_not_finite_are_skipped_and_reported(corpus):
     mltop("train", "--data", corpus, *SMALL, "--steps", 6, "--lr", 1e30, "--plain")
     run = export()
     assert run["results"][0]["skipped_steps"] == list(by_step(run).values()).count("nan") > 0
-    assert events_of(run, "nonfinite") and any(
-        "was skipped" in one["text"] for one in events_of(run, "warning")
-    )
+    assert events_of(run, "nonfinite")
+    assert any("was skipped" in one["text"] for one in events_of(run, "warning"))
     saved = load(sessions_dir() / run["id"] / "checkpoints/final.pt")
     assert all(torch.isfinite(tensor).all() for tensor in saved["model"].values())
 

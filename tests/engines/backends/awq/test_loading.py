@@ -12,7 +12,7 @@ from mltop.engines.backends.awq.fusing import fuse
 from mltop.engines.backends.awq.library import awq_module
 from mltop.engines.backends.awq.loading import load_awq
 from mltop.engines.backends.interface import LoadOptions
-from mltop.engines.backends.torch_device import Device
+from mltop.engines.backends.torch.device import Device
 from mltop.sessions.errors import InputError
 from tests.support.awq import needs_autoawq, tiny_awq
 from tests.support.commands import export, mltop
@@ -21,6 +21,7 @@ from tests.support.models import edit_config, shared_model
 pytestmark = needs_autoawq
 
 CPU = Device(torch.device("cpu"), torch.float32, "CPU", 2**30)
+USUAL = LoadOptions()
 TOKENS = torch.arange(1, 400, 2)[None]
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "gemm"}
 
@@ -55,7 +56,7 @@ def test_both_back_ends_match_the_dequantised_model(tmp_path, architecture, shap
     source = shared_model(architecture, **shape)
     folder = tiny_awq(tmp_path / "awq", source, **options)
     expected = dequantised_logits(folder, source)
-    (ours, kernel), (theirs, their_kernel) = load_awq(folder, CPU), load_autoawq(folder, CPU, LoadOptions())
+    (ours, kernel), (theirs, their_kernel) = load_awq(folder, CPU, USUAL), load_autoawq(folder, CPU, USUAL)
     assert kernel.endswith("aten._weight_int4pack_mm_for_cpu")
     assert their_kernel.startswith("AutoAWQ")
     for model in (ours, theirs):
@@ -67,15 +68,15 @@ def test_both_back_ends_match_the_dequantised_model(tmp_path, architecture, shap
 
 def test_a_backbone_loads_with_or_without_a_head_in_the_checkpoint(tmp_path):
     folder = tiny_awq(tmp_path / "awq")
-    expected = load_awq(folder, CPU)[0].model(TOKENS).last_hidden_state
-    assert torch.equal(load_awq(folder, CPU, head=False)[0](TOKENS).last_hidden_state, expected)
+    expected = load_awq(folder, CPU, USUAL)[0].model(TOKENS).last_hidden_state
+    assert torch.equal(load_awq(folder, CPU, USUAL, head=False)[0](TOKENS).last_hidden_state, expected)
 
     def behead(tensors):
         del tensors["lm_head.weight"]
         tensors.update({name.removeprefix("model."): tensors.pop(name) for name in list(tensors)})
 
     rewrite(folder, behead)
-    assert torch.equal(load_awq(folder, CPU, head=False)[0](TOKENS).last_hidden_state, expected)
+    assert torch.equal(load_awq(folder, CPU, USUAL, head=False)[0](TOKENS).last_hidden_state, expected)
 
 
 def test_loading_imports_neither_autoawq_nor_accelerate(tmp_path):
@@ -84,9 +85,10 @@ import sys, pathlib
 sys.modules["awq"] = sys.modules["accelerate"] = None
 import torch
 from mltop.engines.backends.awq.loading import load_awq
-from mltop.engines.backends.torch_device import Device
+from mltop.engines.backends.interface import LoadOptions
+from mltop.engines.backends.torch.device import Device
 device = Device(torch.device("cpu"), torch.float32, "CPU", 1)
-model, _ = load_awq(pathlib.Path({str(tiny_awq(tmp_path / "awq"))!r}), device)
+model, _ = load_awq(pathlib.Path({str(tiny_awq(tmp_path / "awq"))!r}), device, LoadOptions())
 print(bool(model(torch.tensor([[1, 2]])).logits.isfinite().all()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
@@ -94,10 +96,12 @@ print(bool(model(torch.tensor([[1, 2]])).logits.isfinite().all()))
 
 def test_a_weights_file_may_be_a_pickle_of_tensors(tmp_path):
     folder = tiny_awq(tmp_path / "awq")
-    expected = load_awq(folder, CPU)[0](TOKENS).logits
+    expected = load_awq(folder, CPU, USUAL)[0](TOKENS).logits
     torch.save(load_file(folder / "model.safetensors"), folder / "awq-w4.pt")
     rewrite(folder, dict.clear)
-    assert torch.equal(load_awq(folder, CPU, weights_file="awq-w4.pt")[0](TOKENS).logits, expected)
+    assert torch.equal(
+        load_awq(folder, CPU, LoadOptions(weights_file="awq-w4.pt"))[0](TOKENS).logits, expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,7 +120,7 @@ def test_other_settings_are_refused_by_name(tmp_path, settings, message):
     folder = tiny_awq(tmp_path / "awq")
     edit_config(folder, quantization_config=AWQ | settings)
     with pytest.raises(InputError, match=message):
-        load_awq(folder, CPU)
+        load_awq(folder, CPU, USUAL)
 
 
 @pytest.mark.parametrize(
@@ -126,29 +130,29 @@ def test_autoawq_names_the_versions_that_it_cannot_run(tmp_path, version, messag
     folder = tiny_awq(tmp_path / "awq")
     edit_config(folder, quantization_config=AWQ | {"version": version})
     with pytest.raises(InputError, match=message):
-        load_autoawq(folder, CPU, LoadOptions())
+        load_autoawq(folder, CPU, USUAL)
 
 
 @pytest.mark.parametrize(
     "lost", ["model.norm.weight", *(f"model.layers.1.mlp.up_proj.{part}" for part in ("qweight", "qzeros"))]
 )
-@pytest.mark.parametrize("load", [load_awq, lambda *given: load_autoawq(*given, LoadOptions())])
+@pytest.mark.parametrize("load", [load_awq, load_autoawq])
 def test_a_missing_tensor_is_named(tmp_path, lost, load):
     folder = tiny_awq(tmp_path / "awq")
     rewrite(folder, lambda tensors: tensors.pop(lost))
     with pytest.raises(InputError, match=lost.rpartition(".")[0]):
-        load(folder, CPU)
+        load(folder, CPU, USUAL)
 
 
 def test_a_cut_file_is_called_corrupt(tmp_path):
     path = tiny_awq(tmp_path / "awq") / "model.safetensors"
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="corrupt"):
-        load_awq(path.parent, CPU)
+        load_awq(path.parent, CPU, USUAL)
 
 
 def test_a_fused_cache_is_sized_for_the_longest_round(tmp_path):
-    model, _ = load_autoawq(tiny_awq(tmp_path / "awq"), CPU, LoadOptions())
+    model, _ = load_autoawq(tiny_awq(tmp_path / "awq"), CPU, USUAL)
     fuse(model, 4100)
     assert [block.attn.cache.k.shape[1] for block in model.model.blocks] == [4100, 4100]
 

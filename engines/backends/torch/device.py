@@ -37,7 +37,6 @@ class Device:
 
     def reset_peak(self) -> None:
         self._seen_peak = 0
-        process.reset_peak_rss()
         if self.kind == "cuda":
             torch.cuda.reset_peak_memory_stats(self.torch)
 
@@ -70,6 +69,10 @@ def prepare(config: Config, report: Reporter, local_rank: int | None = None) -> 
         versions = {"torch": str(torch.__version__), "engine_python": platform.python_version()}
         report.describe(environment={**used, "threads": torch.get_num_threads(), **versions})
     return Device(place, dtype, name, min(total, config.memory_limit or total))
+
+
+def has_gpu(report: Reporter) -> bool:
+    return torch.cuda.is_available()
 
 
 def _choose(wanted: str, local_rank: int | None) -> torch.device:

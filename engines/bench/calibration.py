@@ -1,9 +1,8 @@
-"""Text to calibrate on. Standard library only."""
+"""Text to calibrate a KV cache or AWQ on. Standard library only."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from mltop.engines.bench import texts
 from mltop.sessions.errors import InputError
@@ -32,16 +31,6 @@ def calibration_text(path: str | None) -> str:
     if joined := "\n\n".join(filter(None, map(str.strip, documents))):
         return joined
     raise InputError(f"The calibration file {path} has no text.")
-
-
-def leading_tokens(tokenizer: Any, text: str, count: int) -> list[int]:
-    """The first `count` tokens of `text`, or all that it has, without tokenising the rest of a long one."""
-    characters = 8 * count
-    while True:
-        tokens: list[int] = tokenizer(text[:characters], verbose=False)["input_ids"]
-        if len(tokens) > count or characters >= len(text):
-            return tokens[:count]
-        characters *= 4
 
 
 def require_enough(tokens: list[int], least: int, path: str | None) -> None:

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from mltop.engines.quantize.calibration import calibration_text
+from mltop.engines.bench.calibration import calibration_text
 from mltop.sessions.errors import InputError
 
 FORMS = {
