@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from mltop.cli.options import complete_source, json_flag, read_options
+from mltop.sessions import text
 from mltop.sessions.errors import InputError
 from mltop.sessions.format.files import replacing
 
 if TYPE_CHECKING:
+    from mltop.sessions.model.facts import Progress
     from mltop.sessions.model.snapshot import Snapshot
     from mltop.sessions.readers.logs.options import ReadOptions
     from mltop.sessions.readers.source import Source
@@ -45,13 +47,6 @@ def ls(as_json: bool) -> None:
 
 
 def _row(entry: "Entry", size_bytes: int) -> list[str]:
-    from mltop.sessions import text
-
-    progress = entry.progress
-    share = progress.whole_fraction if progress else None
-    so_far = (
-        f"{progress.label} {text.quantity(progress.done, progress.unit)}".strip() if progress else text.DASH
-    )
     ago = text.age(entry.created and time.time() - entry.created)
     return [
         entry.id,
@@ -60,11 +55,18 @@ def _row(entry: "Entry", size_bytes: int) -> list[str]:
         f"{entry.state} ({entry.cause})" if entry.cause else str(entry.state or text.DASH),
         {"now": "just now", text.DASH: text.DASH}.get(ago, f"{ago} ago"),
         text.duration(entry.duration_s),
-        so_far if share is None else f"{int(share * 100)}%",
+        _so_far(entry.progress) if entry.progress else text.DASH,
         text.number(entry.loss),
         str(entry.alert_count),
         text.size(size_bytes),
     ]
+
+
+def _so_far(progress: "Progress") -> str:
+    if progress.whole_fraction is not None:
+        return f"{int(progress.whole_fraction * 100)}%"
+    unit = "step" if (progress.done, progress.unit) == (1, "steps") else progress.unit
+    return f"{progress.label} {text.quantity(progress.done, unit)}".strip()
 
 
 @click.command()
@@ -106,6 +108,8 @@ def export(source: str, kind: str | None, output: Path | None, results: bool, op
     if results and kind != "csv":
         raise InputError(f"--results goes with --format csv. The {kind} export has the results already.")
     opened, snapshot = load_source(source, options=options)
+    if results and not snapshot.results:
+        raise InputError(f"{source} has no result rows. Leave out --results for its samples.")
     if output is None or str(output) == "-":
         _write(sys.stdout.buffer, "results" if results else kind, opened, snapshot)
     else:

@@ -1,6 +1,7 @@
 """`mltop sample`: text from a training run's checkpoint."""
 
 import json
+import re
 from pathlib import Path
 
 import click
@@ -26,7 +27,7 @@ from mltop.sessions.text import one_line, printable
 @click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
 @click.option("--threads", metavar="N", help="CPU threads; by default one fewer than the cores.")
 @click.option("--python", metavar="PATH", help="Run under this interpreter, which needs no mltop.")
-@click.option("--json", "as_json", is_flag=True, help="Print the samples as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the samples exactly, as JSON.")
 def command(
     session: str,
     prompt: str,
@@ -58,4 +59,6 @@ def command(
         click.echo(json.dumps({"checkpoint": str(path), "step": samples.step, "samples": samples.texts}))
         return
     click.echo(f"From {one_line(path)}, step {samples.step:,}:", err=True)
-    click.echo("\n\n---\n\n".join(map(printable, samples.texts)))
+    # At temperature 0 all are the same, and a young model writes mostly line ends.
+    texts = (re.sub(r"\n\s*\n", "\n\n", printable(text)).rstrip() for text in dict.fromkeys(samples.texts))
+    click.echo("\n\n---\n\n".join(texts))

@@ -1,11 +1,12 @@
 """What differs between the settings, or the machines, of several runs."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mltop.sessions.model.facts import Facts
-from mltop.sessions.text import DASH, one_line
+from mltop.sessions.text import DASH, one_line, size
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ def flatten(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", list(value) if isinstance(value, tuple) else value
+
+
+def described(key: str, value: Any) -> str:
+    """As `setting_text`, but a size gets its unit, and a command can be pasted into a shell."""
+    if key.endswith("_bytes") and isinstance(value, int | float):
+        return size(value)
+    if key == "command" and isinstance(value, list):
+        return one_line(shlex.join(map(str, value)))
+    return setting_text(value)
 
 
 def setting_text(value: Any) -> str:

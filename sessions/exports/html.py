@@ -72,8 +72,8 @@ def _result_cards(run: Snapshot) -> Iterator[Markup | None]:
     spec = run.table_spec
     for role in ("speed", "memory", "quality"):
         yield from (bar_card(spec, run.results, column, _NARROW[0]) for column in spec.with_role(role))
-    for title, event in report.latest_by_title(run, "heatmap").items():
-        yield heat_card(title, event, _WIDE[0])
+    for title, event in run.latest_by_title("heatmap").items():
+        yield heat_card(one_line(title), event, _WIDE[0])
 
 
 def _series_sections(run: Snapshot, series: Sequence[Series]) -> Iterator[Markup]:

@@ -1,13 +1,12 @@
 """What a report says, apart from how Markdown or HTML puts it. All text here is plain and printable."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mltop.sessions.comparison.configs import flatten, setting_text
+from mltop.sessions.comparison.configs import described, flatten
 from mltop.sessions.comparison.matching import round_text
 from mltop.sessions.format.events import Event, is_own_series
 from mltop.sessions.model.facts import Row
@@ -77,11 +76,11 @@ def result_tables(run: Snapshot) -> Iterator[Table]:
             spec = TableSpec((*spec.columns, Column("passes", "Passes")))
             notes.insert(0, "Each figure is the median over the passes.")
         yield Table("Results", *spec.cells(rows), notes=list(dict.fromkeys(notes))[:10])
-    for name, event in latest_by_title(run, "table").items():
+    for name, event in run.latest_by_title("table").items():
         listed = event.get("rows")
         rows = [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []
         if rows:
-            yield Table(name, *TableSpec.from_json(event, rows).cells(rows))
+            yield Table(one_line(name) or "Table", *TableSpec.from_json(event, rows).cells(rows))
 
 
 def checkpoints_table(run: Snapshot) -> Table | None:
@@ -99,7 +98,7 @@ def series_table(run: Snapshot) -> Table | None:
 def settings_tables(run: Snapshot) -> Iterator[Table]:
     for name, settings in (("Config", run.config), ("Environment", run.environment)):
         known = [(key, value) for key, value in flatten(settings) if value not in (None, [], "")]
-        rows = [[one_line(key), _setting(key, value)] for key, value in known]
+        rows = [[one_line(key), described(key, value)] for key, value in known]
         if table := _cut(name, ["Key", "Value"], rows):
             yield table
 
@@ -108,10 +107,6 @@ def samples(run: Snapshot) -> list[tuple[str, str]]:
     """The newest generated texts, each with a heading."""
     newest = [event for event in run.events if event["kind"] == "text"][-_SAMPLES:]
     return [(_sample_heading(event), printable(str(event.get("text", "")))) for event in newest]
-
-
-def latest_by_title(run: Snapshot, kind: str) -> Mapping[str, Event]:
-    return {one_line(event.get("title", kind)): event for event in run.events if event["kind"] == kind}
 
 
 def ordered_series(run: Snapshot) -> list[Series]:
@@ -158,10 +153,6 @@ def _cut(name: str, titles: Sequence[str], rows: Sequence[Sequence[str]], total:
     total = total or len(rows)
     notes = [f"The first {MOST_ROWS} of {number(total)}. The JSON export has them all."] * (total > MOST_ROWS)
     return Table(name, titles, rows[:MOST_ROWS], notes) if rows else None
-
-
-def _setting(key: str, value: Any) -> str:
-    return quantity(value, "bytes") if key.endswith("_bytes") else setting_text(value)
 
 
 def _date(wall: float | None) -> str:

@@ -31,7 +31,7 @@ def drive(recording: Recording, starter: Identity, size: int, agent: Identity | 
         roster.wait(_POLL_S)
     if not owner:
         host_claim(place).unlink(missing_ok=True)
-    return _overall(roster, stopper.reason)
+    return _overall(roster, stopper)
 
 
 def _expects_more(roster: Roster, place: Place, size: int, agent: Identity | None, since: float) -> bool:
@@ -42,13 +42,13 @@ def _expects_more(roster: Roster, place: Place, size: int, agent: Identity | Non
     return missing and bool(agent and agent.alive) and not roster.first_failure()
 
 
-def _overall(roster: Roster, stop_reason: str | None) -> Ending:
+def _overall(roster: Roster, stopper: Stopper) -> Ending:
     endings = [peer.ending for peer in roster.peers.values() if peer.ending]
     failure = roster.first_failure()
     stopped = next((ending for ending in endings if ending.state == "stopped"), None)
     failed_by_itself = failure and failure.cause in ("exception", "oom", "input")
-    if stop_reason and (failure or stopped) and not failed_by_itself:
-        return Ending("stopped", text=stop_reason)
+    if stopper.reason and (failure or stopped or stopper.has_interrupted) and not failed_by_itself:
+        return Ending("stopped", text=stopper.reason)
     if not endings:
         return Ending("failed", "exit", "The process ended before it could write anything.")
     return failure or stopped or Ending()

@@ -30,6 +30,8 @@ class Stopper:
         self._asked: float | None = None
         self._killing = False
         self._signalled = (0.0, "")
+        self.has_interrupted = False
+        """Whether a script has been signalled. It may catch that, save, and return as if it had finished."""
         self._sent: set[tuple[int, int]] = set()
         # A signal to the recorder must not end the user's job. A scheduler signals the job itself.
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -60,6 +62,7 @@ class Stopper:
         with suppress(OSError):
             if peer.identity.alive:
                 os.kill(peer.identity.pid, number)
+                self.has_interrupted |= peer.stopping != "interactive"  # a notebook loses only its cell
 
     def _look_for_requests(self) -> None:
         actions = set(self._inbox.poll())

@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from mltop.sessions.format.events import FORMAT, MAX_SERIES, Event, column, encode, is_samples
+from mltop.sessions.format.events import FORMAT, MAX_SERIES, Event, column, encode, is_own_series, is_samples
 from mltop.sessions.format.files import read_range, replace_file
 from mltop.sessions.format.layout import INDEX
 from mltop.sessions.model.facts import MALFORMED, Facts, Progress
@@ -46,7 +46,8 @@ class Ledger:
         self.facts = Facts()
         self.time = 0.0
         self._last: dict[str, Any] = {}
-        self._step: float | None = None
+        self._stepped: dict[str, tuple[int, float]] = {}
+        """By series: how many points have had a step, and the last of those."""
         self._progress: Event = {}
 
     @classmethod
@@ -78,21 +79,28 @@ class Ledger:
             path=folder,
             updated=updated,
             duration_s=self.time,
-            progress=self._current_progress(),
+            progress=self._current_progress(roles["train_loss"]),
             last={name: self._last[name] for name in roles.values() if name in self._last},
         )
 
     def _add_samples(self, event: Event) -> None:
-        step = column(event.get("step"))[-1]
-        if step is not None and math.isfinite(step):
-            self._step = float(step)
+        steps = column(event.get("step"))
+        is_stepped = steps[-1] is not None and math.isfinite(steps[-1])
         for name, cells in event["values"].items():
             if name in self._last or len(self._last) < MAX_SERIES:
                 self._last[name] = float(column(cells)[-1])
+                if is_stepped:
+                    self._stepped[name] = (self._stepped.get(name, (0, 0))[0] + len(steps), steps[-1])
 
-    def _current_progress(self) -> Progress | None:
+    def _current_step(self, loss: str | None) -> float | None:
+        """Of the series that `Snapshot.steps` chooses. An evaluation or a slower rank may be behind."""
+        own = [name for name in self._stepped if is_own_series(name)] or list(self._stepped)
+        leader = loss if loss in own else max(own, key=lambda name: self._stepped[name][0], default=None)
+        return None if leader is None else float(self._stepped[leader][1])
+
+    def _current_progress(self, loss: str | None) -> Progress | None:
         told = self._progress
-        done = self._step if told.get("done") is None else told["done"]
+        done = self._current_step(loss) if told.get("done") is None else told["done"]
         if done is None and told.get("total") is None:
             return None
         return _progress_from({**told, "done": done or 0})

@@ -86,6 +86,14 @@ def test_a_stop_reaches_the_script(handler, force, killer):
     assert only_session().state == "stopped"
 
 
+def test_a_script_that_catches_the_stop_and_returns_has_not_finished():
+    script = start(f"signal.signal(signal.SIGINT, lambda *_: sys.exit(0)); {LOGS_AND_WAITS}")
+    request(live_session("loss").path, "stop")
+    script.wait(120)
+    end(script)
+    assert only_session().state == "stopped"
+
+
 def test_alerts_run_their_hook_and_stop_the_script(tmp_path):
     script = start(f"""
         mltop.init(alerts="loss > 5", stop_on="rule", on_alert="cat > {tmp_path}/alert")

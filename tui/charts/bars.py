@@ -20,12 +20,13 @@ from mltop.tui.charts.frame import (
     draw_y_axis,
     legend_lines,
 )
-from mltop.tui.charts.grid import Grid, cells, shorten
+from mltop.tui.charts.grid import Grid, cells
 from mltop.tui.charts.inks import Phrase, Span
 from mltop.tui.charts.plots import BarPlot
 from mltop.tui.charts.scale import Scale
 from mltop.tui.charts.state import YOptions
 from mltop.tui.charts.uprights import upright_scale, uprights
+from mltop.tui.widgets.spans import shorten
 
 _PARTS = " ▏▎▍▌▋▊▉"
 _WIDEST = 13

@@ -12,10 +12,11 @@ from mltop.sessions.plotting.rulers import SAMPLE
 from mltop.sessions.text import DASH, count, duration, number, quantity
 from mltop.tui.charts import inks
 from mltop.tui.charts.dots import ACROSS
-from mltop.tui.charts.grid import cells, shorten, width_of
+from mltop.tui.charts.grid import cells, width_of
 from mltop.tui.charts.inks import Phrase, Span
 from mltop.tui.charts.layers import Layer, Placed
 from mltop.tui.charts.plots import LinePlot
+from mltop.tui.widgets.spans import shorten
 
 _SHORTEST_MODEL = 9
 

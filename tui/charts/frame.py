@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from mltop.tui.charts import inks
-from mltop.tui.charts.grid import Grid, cells, shorten, width_of
+from mltop.tui.charts.grid import Grid, cells, width_of
 from mltop.tui.charts.inks import Phrase
+from mltop.tui.widgets.spans import shorten
 
 _SEPARATOR = (" · ", inks.MUTED)
 _GAP = 3

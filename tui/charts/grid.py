@@ -36,15 +36,6 @@ def width_of(phrase: Phrase) -> int:
     return sum(len(cells(text)) for text, _ in phrase)
 
 
-def shorten(text: str, width: int) -> str:
-    """Cuts the middle, since names of runs and series tend to differ at their ends."""
-    codes = cells(text)
-    if len(codes) <= width:
-        return text
-    head = (width - 1) // 2
-    return f"{_decode(codes[:head])}…{_decode(codes[len(codes) - (width - 1 - head) :])}" if width > 0 else ""
-
-
 def _decode(codes: Codes) -> str:
     text = codes.tobytes().decode("utf-32-le")
     if chr(_COVERED) not in text and (not text or text[-1] < "\u1100" or cell_len(text[-1]) == 1):

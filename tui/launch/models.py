@@ -17,7 +17,7 @@ from mltop.tui.following.background import abandonable
 from mltop.tui.following.library import Run
 from mltop.tui.launch.offers import Offer, closeness, find_offers, looked_up
 from mltop.tui.widgets.listing import Listing
-from mltop.tui.widgets.spans import Line, spread
+from mltop.tui.widgets.spans import Line, shorten, spread
 
 if TYPE_CHECKING:
     from mltop.engines.catalogue.history import LastResult
@@ -91,6 +91,7 @@ class ModelsPane(Listing[Offer]):
         mark = ("◉ ", "accent") if item.source in self._marked else ("◇ " if item.preset else "○ ", "muted")
         owner, slash, name = item.name.rstrip("/").rpartition("/")
         roomy = len(item.name) + len(item.tag[0]) + 3 <= width
+        name = shorten(name, width - len(item.tag[0]) - 3)
         spans = (mark, (owner + slash if roomy else "", "muted"), (name, "muted" if item.problem else ""))
         return spread(spans, (item.tag,), width)
 

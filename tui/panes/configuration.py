@@ -1,11 +1,10 @@
 """The Config tab: a run's config and environment, and how compared runs differ."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mltop.sessions.comparison.configs import flatten, setting_text
-from mltop.sessions.text import DASH, one_line, size
+from mltop.sessions.comparison.configs import described, flatten
+from mltop.sessions.text import DASH, one_line
 from mltop.tui.widgets.listing import Listing
 from mltop.tui.widgets.spans import Line, fit, wrap
 
@@ -19,15 +18,7 @@ _MOST_CHARACTERS = 4000
 
 
 def _texts(mapping: Mapping[str, Any]) -> dict[str, str]:
-    return {one_line(key): _text(key, value)[:_MOST_CHARACTERS] for key, value in flatten(mapping)}
-
-
-def _text(key: str, value: Any) -> str:
-    if key.endswith("_bytes") and isinstance(value, int | float):
-        return size(value)
-    if key == "command" and isinstance(value, list):
-        return one_line(shlex.join(map(str, value)))
-    return setting_text(value)
+    return {one_line(key): described(key, value)[:_MOST_CHARACTERS] for key, value in flatten(mapping)}
 
 
 def config_rows(runs: Sequence["Snapshot"]) -> list[Row]:

@@ -14,7 +14,7 @@ from mltop.sessions.text import number, one_line, plural
 from mltop.tui.following.library import Run
 from mltop.tui.panes.wording import cause_text, clock_time, state_mark
 from mltop.tui.widgets.listing import Listing
-from mltop.tui.widgets.spans import Line, Span, join, spread
+from mltop.tui.widgets.spans import Line, Span, join, shorten, spread, width_of
 
 if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
@@ -131,7 +131,8 @@ class SessionsPane(Listing[Run]):
             tone += f" series{list(self._shown).index(run.path)}"
         by_loss = self._order == "loss" and run.loss is not None
         right = (number(run.loss), "muted") if by_loss else _standing(run, time.time())
-        return spread((mark, (" ", ""), (run.name, tone)), (right,), width)
+        name = shorten(run.name, width - width_of((mark, right)) - 2)
+        return spread((mark, (" ", ""), (name, tone)), (right,), width)
 
     def details(self, width: int, height: int) -> list[Line]:
         if self.current is None or not self.has_focus or height < 8:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from mltop.sessions.text import age, duration, number, one_line, plural, size
 from mltop.tui.panes.wording import cause_text, clock_time, state_mark
 from mltop.tui.widgets.lines import Lines
-from mltop.tui.widgets.spans import DOT, Line, bar, fit, most_important, spread, width_of, wrap
+from mltop.tui.widgets.spans import DOT, Line, bar, most_important, shorten, spread, width_of, wrap
 
 if TYPE_CHECKING:
     from mltop.sessions.model.facts import Progress
@@ -26,10 +26,10 @@ def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = Fa
     label = one_line(run.progress.label) if run.progress else ""
     # A share of one epoch or phase must not outlast the label that says so.
     count_rank, share_rank = (2, 3) if label else (3, 2)
-    labelled: Line = (*_at_most(label, longest, ""), (": ", "muted")) if label else ()
+    labelled: Line = ((shorten(label, longest), ""), (": ", "muted")) if label else ()
     parts: list[tuple[int, Line]] = [
         (7, _BRAND),
-        (0, _at_most(name, longest, "strong")),
+        (0, ((shorten(name, longest), "strong"),)),
         (8, ((one_line(run.workload), "muted"),) if run.workload not in name else ()),
         (0, _state(run, now, replaying)),
         (0, ((f"loading {run.loaded:.0%}", "accent"),) if run.loaded < 1 else ()),
@@ -45,10 +45,6 @@ def status_line(run: "Snapshot", width: int, now: float, *, replaying: bool = Fa
     ]
     alerts = _alerts(run)
     return spread(most_important(parts, width - width_of(alerts) - 2, _GAP), alerts, width)
-
-
-def _at_most(text: str, width: int, tone: str) -> Line:
-    return fit(((text, tone),), width) if len(text) > width else ((text, tone),)
 
 
 def _state(run: "Snapshot", now: float, replaying: bool) -> Line:
@@ -117,8 +113,7 @@ def legend(runs: Sequence["Snapshot"], width: int) -> Line:
     for place, run in enumerate(runs):
         name = one_line(run.name or run.id)
         mark, tone = state_mark(run.state)
-        label = name if len(name) <= room else f"…{name[1 - room :]}"
-        spans += [("━━ ", f"series{place}"), (f"{label} ", ""), (f"{mark} ", tone)]
+        spans += [("━━ ", f"series{place}"), (f"{shorten(name, room)} ", ""), (f"{mark} ", tone)]
         spans += [(f"▲{len(run.alerts)} ", "warn")] if run.alerts else []
         spans += [("  ", "")]
     return tuple(spans)

@@ -12,13 +12,12 @@ from textual.geometry import Size
 from mltop.sessions.format.events import is_own_series
 from mltop.sessions.text import one_line, quantity
 from mltop.tui.charts.chart import Chart
-from mltop.tui.charts.grid import shorten
 from mltop.tui.charts.plots import LinePlot
 from mltop.tui.charts.state import ChartState
 from mltop.tui.views.base import Arrangement, ChartView, tiles
 from mltop.tui.views.plotted import Runs, series_plot
 from mltop.tui.widgets.listing import Listing
-from mltop.tui.widgets.spans import Line, spread, width_of
+from mltop.tui.widgets.spans import Line, shorten, spread, width_of
 
 _CHART_SIZE = Size(46, 10)
 _MOST_CHARTS = Size(3, 4)

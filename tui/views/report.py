@@ -10,10 +10,9 @@ from mltop.sessions.model.passes import fold_passes, is_ok, round_of, warnings_o
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import TableSpec
 from mltop.sessions.text import DASH, one_line, printable, quantity
-from mltop.tui.charts.grid import shorten
 from mltop.tui.views.measured import listed, round_labels
 from mltop.tui.views.plotted import Runs, run_names
-from mltop.tui.widgets.spans import Line, Span, columns, join, wrap
+from mltop.tui.widgets.spans import Line, Span, columns, join, shorten, wrap
 
 _GAP = 2
 _WIDEST_CELL = 32

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
+from mltop.sessions.text import one_line
+
 Span = tuple[str, str]
 """Text, and the names of its tones, such as "bad strong"."""
 Line = tuple[Span, ...]
@@ -31,6 +33,17 @@ def fit(line: Line, width: int) -> Line:
         kept.append((text, tone))
         width -= cell_len(text)
     return tuple(kept)
+
+
+def shorten(text: str, width: int) -> str:
+    """Cuts the middle, since names of runs and series tend to differ at their ends."""
+    text = text if text.isprintable() else one_line(text)
+    if cell_len(text) <= width:
+        return text
+    if width < 1:
+        return ""
+    head = (width - 1) // 2
+    return f"{set_cell_size(text, head)}…{set_cell_size(text[::-1], width - 1 - head)[::-1]}"
 
 
 def spread(left: Line, right: Line, width: int) -> Line:

@@ -109,6 +109,11 @@ def test_csv_keeps_every_digit_and_no_formula(folder):
     ]
 
 
+def test_results_that_are_not_there_are_no_empty_file():
+    folder = write_session(losses(1, 2))
+    assert "no result rows" in mltop("export", folder, "--format", "csv", "--results", code=2).stderr
+
+
 def test_no_escape_reaches_the_terminal(folder):
     write_session(name=FORMULA + "\x1b]0;title\x07[bold]")
     for command in (["ls"], ["show", folder.name], ["show", "last"], ["ls", "--json"]):

@@ -87,6 +87,12 @@ def test_a_name_that_begins_with_rank_is_the_runs_own():
     assert [series.name for series in report.ordered_series(run)] == names
 
 
+def test_the_command_is_given_as_it_would_be_typed():
+    run = run_of({"kind": "meta", "environment": {"command": ["sh", "-c", "echo a b"]}})
+    [table] = report.settings_tables(run)
+    assert table.rows == [["command", "sh -c 'echo a b'"]]
+
+
 def test_an_empty_run():
     assert "no alerts" in html.render(run_of())
     assert markdown.render(run_of()) == "# run\n\nNo alerts.\n"

@@ -69,6 +69,12 @@ def test_a_run_that_ended_after_its_recorder_is_listed_as_it_ended():
     assert read_entry(folder).state == "finished"
 
 
+def test_a_listing_counts_the_steps_that_the_dashboard_does():
+    late_evaluation = {"step": 5, "time": 9.0, "values": {"eval/loss": 1.0}}
+    folder = write_session([*losses(1, 10), late_evaluation], state=None)
+    assert read_entry(folder).progress.done == load(folder).progress.done == 10
+
+
 def test_a_rename_shows_everywhere():
     folder = write_session()
     manage.rename(folder, " better\x1b[31m ")

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from mltop.tui.panes.status import status_line
-from mltop.tui.widgets.spans import fit, text_of, width_of, wrap
+from mltop.tui.widgets.spans import fit, shorten, text_of, width_of, wrap
 from tests.support.dashboard import CREATED, alert, snapshot_of, state, training
 
 NAMED = {"kind": "meta", "time": 0, "name": "shakespeare", "workload": "train", "created": CREATED}
@@ -44,6 +44,12 @@ def test_what_is_missing_is_said():
     line = status(replace(snapshot_of(NAMED, *training(3)), loaded=0.4, damaged=2, dropped=1500))
     assert all(part in line for part in ("loading 40%", "2 damaged lines", "1,500 dropped"))
     assert "no alerts" not in line
+
+
+@pytest.mark.parametrize("width", range(12))
+def test_a_shortened_name_keeps_both_ends_and_its_width(width):
+    assert width_of(((shorten("模型-sweep-lr3e-4-模型", width), ""),)) == width
+    assert shorten("sweep-lr3e-4-seed2", 11) == "sweep…seed2"
 
 
 def test_a_download_counts_bytes():
