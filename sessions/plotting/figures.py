@@ -6,7 +6,7 @@ import numpy as np
 
 from mltop.sessions.model.series import BLOCK, HIGH, LOW, Floats, Marks, Series
 from mltop.sessions.plotting.pieces import Pieces
-from mltop.sessions.plotting.summaries import summarise
+from mltop.sessions.plotting.summaries import contenders, summarise
 
 RECENT_SAMPLES = 10_000
 _ROUND_MARKS = ("model", "row")
@@ -40,6 +40,7 @@ def last_value(series: Series, pieces: Pieces) -> float | None:
 
 def extreme_index(series: Series, pieces: Pieces, *, highest: bool) -> int | None:
     """Where the highest or lowest finite value first occurs."""
+    pieces = pieces.where(contenders(series, pieces.start, pieces.end, highest=highest))
     summary = summarise(series, pieces.start, pieces.end)
     if not summary.finite.any():
         return None

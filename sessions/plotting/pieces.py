@@ -27,7 +27,7 @@ class Pieces:
     def __len__(self) -> int:
         return len(self.start)
 
-    def where(self, chosen: Flags | slice) -> Self:
+    def where(self, chosen: Flags | Ints | slice) -> Self:
         return type(self)(*(column[chosen] for column in vars(self).values()))
 
     def kept(self) -> Self:

@@ -19,6 +19,7 @@ class Summary(NamedTuple):
 
 _COMBINE = (np.minimum, np.maximum, np.add, np.add)
 _NEUTRAL = (np.inf, -np.inf, 0.0, 0.0)
+_WORTH_A_SLICE = 48  # points, from which copying a range is quicker than indexing each
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -40,6 +41,20 @@ def summarise(series: Series, start: Ints, end: Ints) -> Summary:
     return summary
 
 
+def contenders(series: Series, start: Ints, end: Ints, *, highest: bool) -> Ints:
+    """The ranges that may hold the first occurrence of the highest or lowest value, by their blocks alone."""
+    first, last = -(-start // BLOCK), end // BLOCK
+    if len(whole := np.flatnonzero(first < last)) < 2:
+        return np.arange(len(start))
+    # As if the lowest were wanted. Points past the last block could be anything.
+    lows = np.append(-series.blocks[:, HIGH] if highest else series.blocks[:, LOW], -np.inf)
+    sure = np.minimum.reduceat(lows, np.column_stack([first[whole], last[whole]]).ravel())[::2]
+    leader, best = whole[sure.argmin()], sure.min()
+    possible = np.minimum(lows[start // BLOCK], lows[(end - 1) // BLOCK])
+    places = np.arange(len(start))
+    return np.flatnonzero((possible < best) | ((possible == best) & (places < leader)) | (places == leader))
+
+
 def _merge(into: Summary, places: Ints, part: Summary) -> None:
     for combine, column, found in zip(_COMBINE, into, part, strict=True):
         column[places] = combine(column[places], found)
@@ -54,12 +69,21 @@ def _of_blocks(blocks: Floats, start: Ints, end: Ints) -> Summary:
 
 def _of_values(values: Floats, start: Ints, end: Ints) -> Summary:
     sizes = end - start
-    adjacent = end[-1] - start[0] == sizes.sum()
-    points = values[start[0] : end[-1]] if adjacent else values[indices(start, end)]
-    edges = np.cumsum(sizes) - sizes
+    points, edges = _gathered(values, start, end), np.cumsum(sizes) - sizes
     low, high, total = (combine.reduceat(points, edges) for combine in _COMBINE[:3])
     if np.isfinite(total).all():
         return Summary(low, high, total, sizes.astype(np.float64))
     finite = np.isfinite(points)
     filled = [np.where(finite, points, neutral) for neutral in _NEUTRAL[:3]] + [finite.astype(np.float64)]
     return Summary(*(op.reduceat(column, edges) for op, column in zip(_COMBINE, filled, strict=True)))
+
+
+def _gathered(values: Floats, start: Ints, end: Ints) -> Floats:
+    """The ranges' points, one range after another."""
+    gaps = np.flatnonzero(start[1:] != end[:-1])
+    if not len(gaps):
+        return values[start[0] : end[-1]]
+    start, end = start[np.append(0, gaps + 1)], end[np.append(gaps, -1)]
+    if (end - start).sum() < _WORTH_A_SLICE * len(start):
+        return values[indices(start, end)]
+    return np.concatenate([values[part] for part in map(slice, start.tolist(), end.tolist())])

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mltop.sessions.model.series import Floats
 from mltop.sessions.plotting.columns import column_of
 from mltop.sessions.plotting.limits import transform
+from mltop.sessions.plotting.pieces import Ints
 from mltop.sessions.plotting.rulers import Window
 from mltop.sessions.plotting.ticks import CLOCK, linear_ticks
 from mltop.sessions.text import quantity
@@ -47,10 +49,14 @@ class Drawn:
     scale: Scale | None
 
     def cell_of(self, position: float) -> int:
+        return int(self.cells_of(np.array([position]))[0])
+
+    def cells_of(self, positions: Floats) -> Ints:
         """Outside the window, -1 or the width."""
         dots = self.area.width * ACROSS
-        dot = min(max(column_of(position, self.placement.window, dots), -1), dots)
-        return math.floor(dot + 0.5) // ACROSS
+        dot = column_of(positions, self.placement.window, dots).clip(-1, dots)
+        cells: Ints = np.floor(dot + 0.5).astype(np.int64) // ACROSS
+        return cells
 
     def position_of(self, cell: float) -> float:
         low, high = self.placement.window

@@ -42,7 +42,7 @@ def stepped(options: XOptions, drawn: Drawn, direction: int) -> XOptions:
     """
     placement = drawn.placement
     stops = np.sort(np.concatenate([[], *(one.placed.ruler.at(one.columns.start) for one in drawn.layers)]))
-    cells = np.array([drawn.cell_of(stop) for stop in stops.tolist()])
+    cells = drawn.cells_of(stops)
     here = None if placement.cursor is None else drawn.cell_of(placement.cursor)
     if here is None or not 0 <= here < drawn.area.width:
         seen = stops[(cells >= 0) & (cells < drawn.area.width)]

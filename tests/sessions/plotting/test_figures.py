@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mltop.sessions.plotting.figures import RECENT_SAMPLES, extreme_index, histogram, latest_sample
-from mltop.sessions.plotting.pieces import split
+from mltop.sessions.plotting.pieces import indices, split
 from tests.support.charted import run_of, samples, series_of
 
 
@@ -16,6 +16,22 @@ def test_the_best_is_found_exactly_and_never_on_an_abandoned_branch(place):
     values[1150], values[place], values[50] = 0.1, 0.5, -np.inf
     series = series_of(values, step=step)
     assert extreme_index(series, split(series).kept(), highest=False) == place
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_best_of_many_branches_is_the_first_that_a_plain_search_finds(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.integers(1000, 30_000))
+    moves = np.ones(count)
+    moves[rng.integers(0, count, 25)] = -rng.integers(1, 300, 25)
+    values = rng.standard_normal(count).round(seed % 4 - 1)  # few digits make ties
+    values[rng.integers(0, count, 3)] = [np.nan, np.inf, -np.inf]
+    series = series_of(values, step=np.cumsum(moves))
+    kept = split(series).kept()
+    every = indices(kept.start, kept.end)
+    every = every[np.isfinite(values[every])]
+    assert extreme_index(series, kept, highest=False) == every[values[every].argmin()]
+    assert extreme_index(series, kept, highest=True) == every[values[every].argmax()]
 
 
 def test_nothing_finite_has_no_best():
