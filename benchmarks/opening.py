@@ -126,14 +126,19 @@ def opening_again(session: Path, steps: int, limit: float) -> None:
     source.load()
     source.wait_until_saved()
     del source
-    found = []
-    for _ in range(5):
-        with Console(runs.viewer("mltop", session)) as console:
-            found.append((*console.first_times(anything_drawn, whole(steps)), console.peak_mb()))
+    name = f"{steps:,} steps again"
+    peak_mb = against_first_frame(name, runs.viewer("mltop", session), whole(steps), limit)
+    at_most(f"{name}, memory", peak_mb, 400, " MB")
+
+
+def against_first_frame(name: str, command: Command, test: Test, limit: float) -> float:
+    """Takes turns with launches on a short run, which give the first frame. Returns the peak memory."""
+    short = runs.viewer("mltop", runs.write_session(10))
+    found = [(time_until(short, anything_drawn, 1.0)[0], *time_until(command, test)) for _ in range(9)]
     frame_s, seconds, peak_mb = map(median, zip(*found, strict=True))
-    print(f"{steps:,} steps again: {seconds:.2f} s; first frame {frame_s:.2f} s")
-    at_most(f"{steps:,} steps again, against the first frame", seconds / frame_s, limit)
-    at_most(f"{steps:,} steps again, memory", peak_mb, 400, " MB")
+    print(f"{name}: {seconds:.2f} s; first frame {frame_s:.2f} s")
+    at_most(f"{name}, against the first frame", seconds / frame_s, limit)
+    return peak_mb
 
 
 def long_runs(first_frame_s: float) -> None:
@@ -148,13 +153,7 @@ def long_runs(first_frame_s: float) -> None:
 
 def many_sessions() -> None:
     newest = [runs.write_session(100) for _ in range(1000)][-2]  # the last one's name is in the header too
-    found = []
-    for _ in range(5):
-        with Console([runs.MLTOP]) as console:
-            found.append(console.first_times(anything_drawn, lambda text: newest.name in text))
-    frame_s, seconds = map(median, zip(*found, strict=True))
-    print(f"1,000 sessions listed: {seconds:.2f} s; first frame {frame_s:.2f} s")
-    at_most("1,000 sessions against the first frame", seconds / frame_s, 2)
+    against_first_frame("1,000 sessions listed", [runs.MLTOP], lambda text: newest.name in text, 2)
 
 
 def main() -> None:

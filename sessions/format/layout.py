@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,11 +46,18 @@ def stream_path(folder: Path, attempt: int, writer: str = "") -> Path:
 
 
 def list_streams(folder: Path) -> list[tuple[int, Path]]:
+    return [(attempt, folder / name) for attempt, name in streams_among(file_names(folder))]
+
+
+def file_names(folder: Path) -> list[str]:
+    return os.listdir(folder)  # noqa: PTH208  # making paths would double the time to list many sessions
+
+
+def streams_among(names: Iterable[str]) -> list[tuple[int, str]]:
     """Each stream with its attempt, the oldest attempt first, and each owner before the others."""
-    with os.scandir(folder) as entries:
-        matches = [match for entry in entries if (match := _STREAM.fullmatch(entry.name))]
+    matches = filter(None, map(_STREAM.fullmatch, names))
     found = sorted((int(match[1] or 0), match[0].removesuffix(".jsonl")) for match in matches)
-    return [(attempt, folder / f"{stem}.jsonl") for attempt, stem in found]
+    return [(attempt, f"{stem}.jsonl") for attempt, stem in found]
 
 
 def latest_attempt(folder: Path) -> int:

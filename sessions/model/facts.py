@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from types import NoneType
 from typing import Any, Self
 
 from mltop.sessions.format.events import ACTIVE_STATES, FINAL_STATES, Event, is_alert
@@ -19,6 +20,11 @@ _REPLACED: dict[str, tuple[type, ...]] = {
     "table": (dict,),
 }
 _MERGED = ("config", "environment", "roles", "units", "limits")
+_VALUE_TYPES: dict[str, tuple[type, ...]] = {
+    "units": (str,),
+    "roles": (str, NoneType),
+    "limits": (int, float),
+}
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Facts:
             case "header":
                 return self._after_header(event)
             case "meta":
-                return self._after_meta(event)
+                return replace(self, **meta_changes(self, event))
             case "state":
                 return self._after_state(event)
             case "phase" if self.state not in FINAL_STATES:
@@ -102,33 +108,11 @@ class Facts:
         attempt = max(self.attempt, int(event["attempt"]))
         return replace(self, id=self.id or str(event["id"]), created=created, attempt=attempt)
 
-    def _after_meta(self, event: Event) -> Self:
-        changes = {key: event[key] for key, types in _REPLACED.items() if isinstance(event.get(key), types)}
-        changes |= {key: {**getattr(self, key), **event[key]} for key in _MERGED if key in event}
-        facts = replace(self, **changes)
-        if not (
-            all(isinstance(unit, str) for unit in event.get("units", {}).values())
-            and all(isinstance(name, str | None) for name in event.get("roles", {}).values())
-            and all(isinstance(limit, int | float) for limit in event.get("limits", {}).values())
-        ):
-            raise TypeError("a unit, role or limit has the wrong type")
-        return facts
-
     def _after_state(self, event: Event) -> Self:
-        state, cause, code = str(event["state"]), event.get("cause"), event.get("exit_code")
+        changes = state_changes(event)
         if self.state_time is not None and event.get("time") is not None and event["time"] < self.state_time:
             return self  # streams are read one after another, so an older event may come later
-        over = state not in ACTIVE_STATES
-        return replace(
-            self,
-            state=state,
-            cause=None if cause is None else str(cause),
-            detail=str(event.get("text", "")),
-            exit_code=None if code is None else int(code),
-            state_time=event.get("time"),
-            phase="" if over else self.phase,
-            phase_detail="" if over else self.phase_detail,
-        )
+        return replace(self, **changes)
 
     def _after_result(self, event: Event) -> Self:
         """A row replaces an earlier one with the same `key`, as when a resume measures it again."""
@@ -136,3 +120,26 @@ class Facts:
         keys = [earlier.get("key") for earlier in self.results]
         place = keys.index(row["key"]) if row.get("key") is not None and row["key"] in keys else len(keys)
         return replace(self, results=(*self.results[:place], row, *self.results[place + 1 :]))
+
+
+def meta_changes(facts: Facts, event: Event) -> dict[str, Any]:
+    """The fields that a `meta` event sets. Raises one of MALFORMED."""
+    changes = {key: event[key] for key, types in _REPLACED.items() if isinstance(event.get(key), types)}
+    changes |= {key: {**getattr(facts, key), **event[key]} for key in _MERGED if key in event}
+    for key, types in _VALUE_TYPES.items():
+        if event.get(key) and not all(isinstance(value, types) for value in event[key].values()):
+            raise TypeError(f"one of the {key} has the wrong type")
+    return changes
+
+
+def state_changes(event: Event) -> dict[str, Any]:
+    """The fields that a `state` event sets. Raises one of MALFORMED."""
+    state, cause, code = str(event["state"]), event.get("cause"), event.get("exit_code")
+    return {
+        "state": state,
+        "cause": None if cause is None else str(cause),
+        "detail": str(event.get("text", "")),
+        "exit_code": None if code is None else int(code),
+        "state_time": event.get("time"),
+        **({} if state in ACTIVE_STATES else {"phase": "", "phase_detail": ""}),
+    }

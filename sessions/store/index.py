@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import orjson
 from mltop.sessions.format.events import FORMAT, MAX_SERIES, Event, column, encode, is_own_series, is_samples
 from mltop.sessions.format.files import read_range, replace_file
 from mltop.sessions.format.layout import INDEX
-from mltop.sessions.model.facts import MALFORMED, Facts, Progress
+from mltop.sessions.model.facts import MALFORMED, Facts, Progress, meta_changes, state_changes
 from mltop.sessions.model.roles import assign_roles
 from mltop.sessions.model.shapes import is_well_formed
 from mltop.sessions.readers.lines import check_format, read_events
@@ -127,7 +127,7 @@ def read_index(folder: Path) -> Entry | None:
         check_format(index["format"], folder)
         summary = index["summary"]
         return Entry(
-            **vars(_facts_from(index)),
+            **_facts_from(index),
             path=folder,
             updated=float(index["heartbeat"]),
             duration_s=float(summary["duration_s"]),
@@ -137,19 +137,19 @@ def read_index(folder: Path) -> Entry | None:
     return None
 
 
-def _facts_from(index: Mapping[str, Any]) -> Facts:
+def _facts_from(index: Event) -> dict[str, Any]:
     """Goes the way of events, so that it is checked as they are."""
-    state = {**index, "kind": "state", "text": index["detail"], "time": index["state_time"]}
-    facts = _BLANK.after({**index, "kind": "meta"})
-    return replace(
-        facts if index["state"] is None else facts.after(state),
-        results=tuple(map(dict, index["results"])),
-        phase=str(index["phase"]),
-        phase_detail=str(index["phase_detail"]),
-        attempt=int(index["attempt"]),
-        alert_count=int(index["alert_count"]),
-        dropped=int(index["dropped"]),
-    )
+    state = {**index, "text": index["detail"], "time": index["state_time"]}
+    return {
+        **meta_changes(_BLANK, index),
+        **({} if index["state"] is None else state_changes(state)),
+        "results": tuple(map(dict, index["results"])),
+        "phase": str(index["phase"]),
+        "phase_detail": str(index["phase_detail"]),
+        "attempt": int(index["attempt"]),
+        "alert_count": int(index["alert_count"]),
+        "dropped": int(index["dropped"]),
+    }
 
 
 def _progress_from(told: Mapping[str, Any]) -> Progress | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mltop.sessions.errors import InputError
 from mltop.sessions.format.files import read_range
-from mltop.sessions.format.layout import INDEX, NAME, list_streams
+from mltop.sessions.format.layout import INDEX, NAME, file_names, streams_among
 from mltop.sessions.model.facts import MALFORMED
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.readers.lines import read_last_events
@@ -36,21 +36,31 @@ def list_sessions() -> list[Entry]:
 
 def read_entry(folder: Path) -> Entry:
     """Raises InputError if the folder holds no session, or one in a newer format."""
-    streams = list_streams(folder)
-    if not streams:
+    if (entry := _entry_in(folder)) is None:
         raise InputError(f"{folder} is not a session: it has no events file.")
-    latest = [path for attempt, path in streams if attempt == streams[-1][0]]
-    entry = read_index(folder)
-    if entry is None or entry.attempt != streams[-1][0]:
-        entry = Ledger.of(folder).entry(folder, max(path.stat().st_mtime for path in latest))
-    if entry.active or entry.state is None:
-        entry = _checked(entry, latest)
-    return replace(entry, id=entry.id or folder.name, name=given_name(folder) or entry.name or folder.name)
+    return entry
 
 
 def given_name(folder: Path) -> str | None:
     """The name from a viewer's rename."""
     return read_range(folder / NAME, 0, 4 * MAX_NAME_LENGTH).decode("utf-8-sig", "replace").strip() or None
+
+
+def _entry_in(folder: Path) -> Entry | None:
+    """A finished session costs one look at its folder and one small file, since there may be thousands."""
+    names = file_names(folder)
+    if not (streams := streams_among(names)):
+        return None
+    entry, attempt = read_index(folder), streams[-1][0]
+    latest = [folder / name for number, name in streams if number == attempt]
+    if entry is None or entry.attempt != attempt:
+        entry = Ledger.of(folder).entry(folder, max(path.stat().st_mtime for path in latest))
+    if entry.active or entry.state is None:
+        entry = _checked(entry, latest)
+    renamed = NAME in names and given_name(folder)
+    if renamed or not (entry.id and entry.name):
+        return replace(entry, id=entry.id or folder.name, name=renamed or entry.name or folder.name)
+    return entry
 
 
 def _listed(folder: os.DirEntry[str]) -> Entry | None:
@@ -59,7 +69,7 @@ def _listed(folder: os.DirEntry[str]) -> Entry | None:
         changed = folder.stat().st_mtime_ns
         if (known := _settled.get(folder.path)) and known[0] == changed:
             return known[1]
-        entry = read_entry(path) if list_streams(path) else None
+        entry = _entry_in(path)
     except OSError:
         return None  # deleted just now, or someone else's
     except InputError as error:

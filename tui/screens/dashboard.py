@@ -92,16 +92,20 @@ class Dashboard(Screen[None]):
 
     def on_dashboard_listed(self, message: Listed) -> None:
         self.sessions.set_runs(message.runs)
-        self.models.set_runs(message.runs)
         self._hint()
+        self.call_after_refresh(self._use_list, message.runs)
+
+    def _use_list(self, runs: list[Run]) -> None:
+        """Once it is painted: this starts threads that would hold the painting up."""
+        self.models.set_runs(runs)
         if self._opened:
             return
-        first = None if self._start.workload else first_to_open(message.runs, self._start.folder)
+        first = None if self._start.workload else first_to_open(runs, self._start.folder)
         if first is None and self._start.folder:
             self.viewer.stage.welcome.say(f"Waiting for a run in {one_line(self._start.folder)}")
             return
         if first is None:
-            self.viewer.stage.welcome.greet([run.name for run in message.runs if run.kind == "example"])
+            self.viewer.stage.welcome.greet([run.name for run in runs if run.kind == "example"])
             return
         untouched = self.models.has_focus and not self.models.touched
         self.open([first], focus=untouched and first.active)
