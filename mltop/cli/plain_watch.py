@@ -13,7 +13,7 @@ from mltop.cli.summary import event_line, is_news, progress_line, progress_text,
 from mltop.cli.tables import table
 from mltop.sessions.errors import InputError, MltopError
 from mltop.sessions.model.snapshot import Snapshot
-from mltop.sessions.readers.logs.detect import LogFeed, NoMetrics, is_abandoned
+from mltop.sessions.readers.logs.feed import LogFeed, NoMetrics, is_abandoned
 from mltop.sessions.readers.logs.formats import TRIED
 from mltop.sessions.readers.logs.runs import find_runs, last_written
 from mltop.sessions.readers.source import Source

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator
+from itertools import takewhile
 
 from mltop.cli.tables import table
 from mltop.sessions.format.events import Event, is_alert
 from mltop.sessions.model.facts import Progress
-from mltop.sessions.model.passes import fold_passes
+from mltop.sessions.model.passes import fold_passes, row_name, warnings_of
 from mltop.sessions.model.series import Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import TableSpec
@@ -104,11 +105,12 @@ def _particulars(snapshot: Snapshot) -> Iterator[str]:
 
 def _results(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.results:
-        rows = fold_passes(snapshot.table_spec, snapshot.results)
-        yield table(*snapshot.table_spec.cells(rows))
-        warnings = (
-            f"{row.get('model')}: {text}" for row in snapshot.results for text in row.get("warnings") or ()
-        )
+        spec = snapshot.table_spec
+        rows = fold_passes(spec, snapshot.results)
+        titles, cells = spec.cells(rows)
+        rounds = {column.title for column in spec.with_role("round")}
+        yield table(titles, cells, keys=1 + len(list(takewhile(rounds.__contains__, titles[1:]))))
+        warnings = (f"{row_name(spec, row)}: {text}" for row in rows for text in warnings_of(row))
         yield "\n".join(f"Warning: {one_line(text)}" for text in dict.fromkeys(warnings))
     for title, event in snapshot.latest_by_title("table").items():
         rows = [row for row in event.get("rows") or () if isinstance(row, dict)]

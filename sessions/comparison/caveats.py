@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from mltop.sessions.comparison.configs import Difference, differences
+from mltop.sessions.comparison.differences import Difference, differences
 from mltop.sessions.model.passes import warnings_of
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.statistics.headlines import is_benchmark

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mltop.sessions.comparison.caveats import caveats
 from mltop.sessions.comparison.changes import ComparedRow, compare_rows
-from mltop.sessions.comparison.configs import Difference, config_differences
+from mltop.sessions.comparison.differences import Difference, config_differences
 from mltop.sessions.comparison.matching import Match, match_rows
 from mltop.sessions.errors import InputError
 from mltop.sessions.model.snapshot import Snapshot

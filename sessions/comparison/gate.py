@@ -6,8 +6,8 @@ from typing import Literal
 
 from mltop.sessions.comparison.changes import Change, ComparedRow
 from mltop.sessions.comparison.comparing import Comparison
-from mltop.sessions.comparison.matching import round_text
 from mltop.sessions.errors import InputError, suggest
+from mltop.sessions.model.passes import round_text
 from mltop.sessions.model.table import Column
 from mltop.sessions.statistics.ratios import LEAST_PASSES
 from mltop.sessions.text import one_line, quantity

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from mltop.sessions.model.facts import Row
-from mltop.sessions.model.passes import Round, group_passes, is_ok
+from mltop.sessions.model.passes import Round, group_passes, is_ok, round_text
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import TableSpec
-from mltop.sessions.text import one_line, quantity
+from mltop.sessions.text import one_line
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,3 @@ def _pair_models(baseline: list[str], other: list[str]) -> list[tuple[str, str]]
     if len(right) == 1 and (len(left) == 1 or not pairs):
         return pairs + [(model, right[0]) for model in left]
     return pairs
-
-
-def round_text(spec: TableSpec, round: Round) -> str:
-    named = zip(spec.with_role("round"), round, strict=True)
-    return ", ".join(
-        f"{one_line(column.title).lower()} {quantity(cell, column.unit)}"
-        for column, cell in named
-        if cell is not None
-    )

@@ -8,7 +8,7 @@ from typing import Any
 from mltop.sessions.comparison.caveats import environment_differences
 from mltop.sessions.comparison.changes import Change, ComparedRow
 from mltop.sessions.comparison.comparing import Comparison
-from mltop.sessions.comparison.configs import Difference
+from mltop.sessions.comparison.differences import Difference
 from mltop.sessions.comparison.gate import Gate
 from mltop.sessions.comparison.matching import Match, Side
 from mltop.sessions.exports.report import Table

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mltop.sessions.comparison.configs import described, flatten
-from mltop.sessions.comparison.matching import round_text
 from mltop.sessions.format.events import Event, is_own_series
-from mltop.sessions.model.facts import Row
-from mltop.sessions.model.passes import fold_passes, round_of, warnings_of
+from mltop.sessions.model.configs import described, flatten
+from mltop.sessions.model.passes import fold_passes, row_name, warnings_of
 from mltop.sessions.model.series import BLOCK, FINITE, Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.model.table import Column, TableSpec
@@ -71,7 +69,7 @@ def result_tables(run: Snapshot) -> Iterator[Table]:
     if run.results:
         spec = TableSpec(tuple(column for column in run.table_spec.columns if column.key != "pass"))
         rows = fold_passes(spec, run.results)
-        notes = [f"{_row_name(spec, row)}: {one_line(text)}" for row in rows for text in warnings_of(row)[:1]]
+        notes = [f"{row_name(spec, row)}: {one_line(text)}" for row in rows for text in warnings_of(row)[:1]]
         if len(rows) < len(run.results):
             spec = TableSpec((*spec.columns, Column("passes", "Passes")))
             notes.insert(0, "Each figure is the median over the passes.")
@@ -124,10 +122,6 @@ def ordered_series(run: Snapshot) -> list[Series]:
 def _sample_heading(event: Event) -> str:
     heading = one_line(event.get("title", "Sample"))
     return f"{heading}, step {number(event['step'])}" if event.get("step") else heading
-
-
-def _row_name(spec: TableSpec, row: Row) -> str:
-    return ", ".join(filter(None, [one_line(row.get("model", "")), round_text(spec, round_of(spec, row))]))
 
 
 def _series_cells(series: Series) -> list[str]:

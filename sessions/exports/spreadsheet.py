@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
-from mltop.sessions.comparison.configs import flatten
+from mltop.sessions.model.configs import flatten
 from mltop.sessions.model.series import Series
 from mltop.sessions.model.snapshot import Snapshot
 from mltop.sessions.text import one_line

@@ -7,6 +7,7 @@ from typing import Any
 
 from mltop.sessions.model.facts import Row
 from mltop.sessions.model.table import TableSpec
+from mltop.sessions.text import one_line, quantity
 
 Round = tuple[Any, ...]
 """A row's values in the table's `round` columns, such as batch size and context."""
@@ -15,6 +16,19 @@ Round = tuple[Any, ...]
 def round_of(spec: TableSpec, row: Row) -> Round:
     cells = (column.value(row) for column in spec.with_role("round"))
     return tuple(str(cell) if isinstance(cell, list | dict) else cell for cell in cells)
+
+
+def round_text(spec: TableSpec, round: Round) -> str:
+    named = zip(spec.with_role("round"), round, strict=True)
+    return ", ".join(
+        f"{one_line(column.title).lower()} {quantity(cell, column.unit)}"
+        for column, cell in named
+        if cell is not None
+    )
+
+
+def row_name(spec: TableSpec, row: Row) -> str:
+    return ", ".join(filter(None, [one_line(row.get("model", "")), round_text(spec, round_of(spec, row))]))
 
 
 def is_ok(row: Row) -> bool:

@@ -28,7 +28,7 @@ def open_source(
         source = Source(DocumentFeed(path))
     else:
         from mltop.sessions.alerts.feed import AlertingFeed
-        from mltop.sessions.readers.logs.detect import open_log
+        from mltop.sessions.readers.logs.feed import open_log
 
         return Source(AlertingFeed(open_log(path, follow=follow, options=options), tuple(rules)))
     if options.loss:

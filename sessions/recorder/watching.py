@@ -13,7 +13,7 @@ from mltop.sessions.errors import InputError, MltopError
 from mltop.sessions.format import layout
 from mltop.sessions.format.events import Event, column, is_samples, plain
 from mltop.sessions.model.snapshot import Snapshot
-from mltop.sessions.readers.logs.detect import LogFeed, NoMetrics, is_abandoned
+from mltop.sessions.readers.logs.feed import LogFeed, NoMetrics, is_abandoned
 from mltop.sessions.readers.logs.merging import shifted
 from mltop.sessions.readers.logs.options import ReadOptions
 from mltop.sessions.readers.logs.runs import run_name

@@ -100,6 +100,14 @@ def test_without_a_terminal_it_lists_the_sessions():
     assert "quiet" in mltop().stdout
 
 
+def test_results_wider_than_the_terminal_come_in_parts_that_each_name_their_rows():
+    with Terminal(MLTOP, "show", "example:context") as terminal:
+        lines = terminal.wait_for("Reach").splitlines()
+    headings = [line.split() for line in lines if line.startswith("Model ")]
+    assert [heading[:2] for heading in headings] == [["Model", "Context"]] * 2
+    assert mltop("show", "example:context").stdout.count("\nModel ") == 1
+
+
 def test_a_closed_pipe_is_no_error():
     write_session(losses(1, 50_000))
     done = subprocess.run(f"{MLTOP} export last --format csv | head -1", shell=True, capture_output=True)

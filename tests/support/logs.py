@@ -2,7 +2,7 @@
 
 import math
 
-from mltop.sessions.readers.logs.detect import open_log
+from mltop.sessions.readers.logs.feed import open_log
 from mltop.sessions.readers.logs.options import ReadOptions
 from mltop.sessions.readers.source import Source
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mltop.sessions.comparison.configs import described, flatten
+from mltop.sessions.model.configs import described, flatten
 from mltop.sessions.text import DASH, one_line
 from mltop.tui.widgets.listing import Listing
 from mltop.tui.widgets.spans import Line, fit, wrap

@@ -6,7 +6,7 @@ from pathlib import Path
 from mltop.sessions.alerts.feed import AlertingFeed
 from mltop.sessions.format.layout import is_session
 from mltop.sessions.readers.document import DocumentFeed, looks_like_document
-from mltop.sessions.readers.logs.detect import LogFeed, open_log, open_merged
+from mltop.sessions.readers.logs.feed import LogFeed, open_log, open_merged
 from mltop.sessions.readers.logs.options import ReadOptions
 from mltop.sessions.readers.native import SessionFeed
 from mltop.sessions.readers.opening import open_source

@@ -11,7 +11,7 @@ from mltop.sessions.alerts.feed import AlertingFeed
 from mltop.sessions.alerts.monitor import Monitor
 from mltop.sessions.alerts.options import KINDS
 from mltop.sessions.format.events import plain
-from mltop.sessions.readers.logs.detect import open_log
+from mltop.sessions.readers.logs.feed import open_log
 from mltop.sessions.readers.logs.options import ReadOptions
 from mltop.sessions.readers.source import Source
 from tests.support.alerts import kinds, one_by_one, samples

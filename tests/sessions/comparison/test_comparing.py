@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mltop.sessions.comparison.comparing import compare
-from mltop.sessions.comparison.configs import config_differences
+from mltop.sessions.comparison.differences import config_differences
 from mltop.sessions.comparison.gate import judge, parse_threshold
 from mltop.sessions.comparison.presenting import tables, to_json
 from mltop.sessions.errors import InputError

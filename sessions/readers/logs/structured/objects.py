@@ -159,8 +159,11 @@ class DocumentParser:
 
 
 def parse_object(line: bytes | bytearray) -> dict[str, Any] | None:
+    line = line.rstrip(b", \t\r\n")
+    if line.endswith((b",}", b", }")):  # from a hand-made f-string
+        line = line[:-1].rstrip(b", ") + b"}"
     try:
-        found = parse_json(line.rstrip(b", \t\r\n"))
+        found = parse_json(line)
     except ValueError:
         return None
     return found if isinstance(found, dict) else None

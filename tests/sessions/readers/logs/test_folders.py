@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from mltop.sessions.errors import InputError
-from mltop.sessions.readers.logs.detect import open_merged
+from mltop.sessions.readers.logs.feed import open_merged
 from mltop.sessions.readers.logs.runs import find_runs, run_name
 from mltop.sessions.readers.source import Source
 from tests.support.logs import follow, points, read

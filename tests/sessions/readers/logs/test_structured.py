@@ -154,3 +154,9 @@ def test_damaged_rows_are_counted(log):
 
 def test_secrets_in_a_config_are_masked(log):
     assert log('{"config": {"api_key": "abc", "lr": 1}}\n' + JSONL).config == {"api_key": "***", "lr": 1}
+
+
+@pytest.mark.parametrize("ending", [",}", ", }", ",},"])
+def test_a_comma_after_a_records_last_value_loses_nothing(tmp_path, ending):
+    snapshot = read(tmp_path / "log", JSONL.replace("}", ending))
+    assert (everything(snapshot), snapshot.damaged) == (EXPECTED, 0)
