@@ -20,9 +20,9 @@ from mltop.tui.charts.frame import (
 from mltop.tui.charts.grid import Grid
 from mltop.tui.charts.plots import LinePlot
 from mltop.tui.charts.state import YOptions
-from mltop.tui.charts.uprights import upright_scale, uprights
+from mltop.tui.charts.uprights import columns_of
 
-_GUTTER = 4
+_GUTTER = 5
 
 
 def draw_histogram(grid: Grid, plot: LinePlot, options: YOptions, look: Look) -> None:
@@ -45,14 +45,16 @@ def draw_histogram(grid: Grid, plot: LinePlot, options: YOptions, look: Look) ->
     beyond = f"{number(found.beyond)} more up to {quantity(float(sample.values[-1]), plot.unit)}"
     draw_title(grid, look, title, parts, [counted, beyond] if found.beyond else [counted])
 
-    scale = upright_scale(max(float(found.counts.max()), area.height / 2), area.height)
+    # The shape matters most, so it gets every row, and the tallest bar ends at the only tick.
+    tallest = float(found.counts.max())
+    bars = columns_of(np.repeat(found.counts, wide) / tallest * (area.height - 0.5), area.height)
     colour = (
         trace.models.index(model)
         if (model := str(sample.marks.get("model"))) in trace.models
         else trace.colour
     )
-    grid.paste(area.left, area.top, uprights(np.repeat(found.counts, wide), scale), inks.series(colour))
-    draw_y_axis(grid, area, scale.labels)
+    grid.paste(area.left, area.top, bars, inks.series(colour))
+    draw_y_axis(grid, area, {0: f"{tallest:.0f}"})
     ticks = linear_ticks((found.edges[0], found.edges[-1]), max(area.width // 11, 2), plot.unit)
     draw_x_labels(grid, [(_column(value, found, area), label) for value, label in ticks])
     _draw_percentiles(grid, area, sample, found, labelled=labelled)

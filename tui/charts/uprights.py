@@ -12,15 +12,19 @@ _EIGHTHS = np.array([0, *map(ord, "▁▂▃▄▅▆▇█")], np.uint32)
 
 
 def upright_scale(top: float, rows: int, unit: str = "") -> Scale:
-    """Its last row, which holds 0, is the border's. A bar that fills a row has reached that row's label."""
-    scale = round_scale((0, min(top, 1e299) * (1 + 0.4 / rows)), rows + 1, unit)
+    """Its last row, which holds 0, is the border's."""
+    scale = round_scale((0, min(top, 1e299)), rows + 1, unit)
     return replace(scale, labels={row: text for row, text in scale.labels.items() if row < rows})
 
 
 def uprights(values: Floats, scale: Scale) -> Codes:
-    """A column of cells for each value. Nothing above 0 vanishes."""
+    """Ticks and the x axis run through the middle of their rows, so a bar begins in the border's."""
     rows = scale.rows - 1
-    eighths = np.maximum(np.round(values.clip(0, scale.high) / scale.high * rows * 8), values > 0)
-    filled = eighths - 8 * np.arange(rows - 1, -1, -1)[:, None]
+    return columns_of(np.maximum(rows - scale.row_of(values), 1e-9) * (values > 0), rows)
+
+
+def columns_of(heights: Floats, rows: int) -> Codes:
+    """A column of cells for each height, which is in rows. Nothing above 0 vanishes."""
+    filled = np.maximum(np.round(heights * 8), heights > 0) - 8 * np.arange(rows - 1, -1, -1)[:, None]
     codes: Codes = _EIGHTHS[filled.clip(0, 8).astype(np.int64)]
     return codes
