@@ -74,7 +74,7 @@ def beside_peers(folder: Path) -> float:
         with runs.logging("tensorboardX", logs := folder / "tensorboard", 100_000, 0):
             drawn["TensorBoard file, terminalboard"] = (runs.viewer("terminalboard", logs), chart_drawn, 8.0)
             drawn["TensorBoard file, mltop"] = (runs.viewer("mltop", logs), shows("100,000"), 4.0)
-    times = in_rotation(9, frames) | in_rotation(3, drawn)
+    times = in_rotation(25, frames) | in_rotation(3, drawn)
 
     first = times["first frame, mltop"]
     at_most("first frame against an empty app", first / times["first frame, empty Textual app"], 1.4)

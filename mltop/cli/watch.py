@@ -11,6 +11,7 @@ import click
 from mltop.cli.attending import attend, has_terminal, open_dashboard
 from mltop.cli.options import alert_options, attend_options, complete_source, read_options, screen_options
 from mltop.sessions.errors import InputError
+from mltop.sessions.format.layout import is_session
 
 if TYPE_CHECKING:
     from mltop.sessions.alerts.options import AlertOptions
@@ -113,14 +114,15 @@ def _runs(sources: Sequence[str], merge: bool) -> list[list[Path]]:
 
 def _folder_of_runs(runs: Sequence[Sequence[Path]]) -> Path | None:
     """The one SOURCE, if it is a folder that holds runs, or will, rather than being one."""
+    [first, *others] = (path for paths in runs for path in paths)
+    if others or not first.is_dir() or is_session(first):
+        return None
     from mltop.sessions.readers.logs.runs import find_runs
 
-    [first, *others] = (path for paths in runs for path in paths)
-    return first if not others and first.is_dir() and find_runs(first) != [first] else None
+    return first if find_runs(first) != [first] else None
 
 
 def _remember(runs: Sequence[Sequence[Path]], options: "ReadOptions", rules: Sequence[str]) -> None:
-    from mltop.sessions.format.layout import is_session
     from mltop.sessions.store.examples import examples
 
     for paths in reversed(runs):

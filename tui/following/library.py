@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from mltop.engines.workloads import find_workload
 from mltop.sessions.errors import MltopError
 from mltop.sessions.format.events import FINAL_STATES
 from mltop.sessions.format.layout import is_session
@@ -54,6 +53,8 @@ class Run:
     @property
     def resumable(self) -> bool:
         """Only mltop's own workloads can be started again; a command, a script or a log cannot."""
+        from mltop.engines.workloads import find_workload
+
         with suppress(MltopError):
             return self.facts is not None and bool(find_workload(self.facts.workload))
         return False

@@ -21,13 +21,13 @@ from mltop.tui.launch.models import ModelsPane
 from mltop.tui.panes.keybar import KeyBar
 from mltop.tui.panes.sessions import SessionsPane
 from mltop.tui.panes.status import StatusLine
-from mltop.tui.panes.timeline import Timeline
 from mltop.tui.panes.viewer import Viewer
 from mltop.tui.screens import keys
 from mltop.tui.start import Start
 
 if TYPE_CHECKING:
     from mltop.sessions.model.snapshot import Snapshot
+    from mltop.tui.panes.timeline import Timeline
 
 _ROOMY_COLUMNS = 100
 _LISTS_WAIT_S = 2.0
@@ -143,7 +143,7 @@ class Dashboard(Screen[None]):
         self.viewer.stage.call_later(self.viewer.stage.switch, "Overview")
         self._library.look_again()
 
-    async def on_timeline_picked(self, message: Timeline.Picked) -> None:
+    async def on_timeline_picked(self, message: "Timeline.Picked") -> None:
         self.viewer.replay_from(message.event)
         await self.action_tab("Overview")
 
