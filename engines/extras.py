@@ -44,6 +44,7 @@ def _installed_from() -> str:
             origin = json.loads(text)
             url = str(origin["url"])
             if "vcs_info" in origin:
-                return f"{origin['vcs_info']['vcs']}+{url}"
+                # The pip that comes with Python 3.11 refuses `name @ URL` if the URL has no host.
+                return f"{origin['vcs_info']['vcs']}+{url.replace('file:///', 'file://localhost/')}"
             return unquote(urlparse(url).path) if url.startswith("file:") else url
     return "."
