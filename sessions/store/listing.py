@@ -87,7 +87,7 @@ def _checked(entry: Entry, streams: list[Path]) -> Entry:
         with suppress(OSError):
             stamps.append(path.stat().st_mtime)
     if not is_lost(writers(entry.path), time.time() - max(stamps)):
-        return entry
+        return entry if entry.state else replace(entry, state="queued")  # its first state is on its way
     for event in (event for path in streams for event in read_last_events(path)):
         with suppress(*MALFORMED):
             entry = entry.after(event) if event.get("kind") == "state" else entry

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mltop.sessions.errors import InputError
-from mltop.sessions.format.layout import INDEX, stream_path
+from mltop.sessions.format.layout import INDEX, create_folder, stream_path
 from mltop.sessions.paths import sessions_dir
 from mltop.sessions.readers.opening import load
 from mltop.sessions.store import control, manage
@@ -73,6 +73,15 @@ def test_a_listing_counts_the_steps_that_the_dashboard_does():
     late_evaluation = {"step": 5, "time": 9.0, "values": {"eval/loss": 1.0}}
     folder = write_session([*losses(1, 10), late_evaluation], state=None)
     assert read_entry(folder).progress.done == load(folder).progress.done == 10
+
+
+@pytest.mark.parametrize("has_header", [False, True])
+def test_a_session_that_has_only_just_been_made_is_going_and_is_not_deleted(has_header):
+    folder = create_folder()
+    append(folder, [header(folder)] if has_header else [])
+    assert [entry.state for entry in list_sessions()] == ["queued"]
+    mltop("rm", folder.name, "--yes", code=2)
+    assert folder.exists()
 
 
 def test_a_rename_shows_everywhere():
