@@ -51,3 +51,9 @@ def test_it_records_and_opens_an_example_from_elsewhere(wheel, tmp_path):
     python("-m", "mltop", "run", "--", "echo", "step 1 loss 2.5")
     assert "2.5" in python("-m", "mltop", "show", "last")
     assert "train/loss" in python("-m", "mltop", "show", "example:train")
+
+
+def test_a_folder_named_mltop_does_not_hide_the_package(tmp_path):
+    (tmp_path / "mltop").mkdir()
+    done = subprocess.run([sys.executable, "-m", "mltop", "--version"], cwd=tmp_path, capture_output=True)
+    assert done.stdout.startswith(b"mltop "), done.stderr
