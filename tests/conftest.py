@@ -16,6 +16,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Gzipped bytes hold the time, and all workers must give a test the same name."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """Keeps each test, and the processes it starts, away from the user's own sessions and settings."""
